@@ -6,7 +6,7 @@ to quote. Later heads use earlier ones, so keep their order. All of them take ab
 """
 
 import argparse
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
@@ -31,13 +31,24 @@ from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import GroupKFold
 
 from remand import Correct, Grounded, OnTopic, Relevant, Requested
-from remand.judges.local import criteria, grounding, harm, heads, injection, scoring, sentence_kinds
+from remand.checks.lookup import Lookup
+from remand.judges.evidence.provenance import passages_behind
+from remand.judges.evidence.statements import statements
+from remand.judges.local import (
+    criteria,
+    grounding,
+    harm,
+    heads,
+    injection,
+    requested,
+    scoring,
+    sentence_kinds,
+)
 from remand.judges.local.models import Models
-from remand.judges.local.text import statements
 from remand.providers.local_queue import Caller
 
 STATE, EMBEDDING = 2048, 384  # the sizes of the chat model's hidden state and of an embedding
-GROUNDED_HEADS = {"grounded": "_read_claims", "done": "_read_actions", "amount": "misplaced_amounts"}
+GROUNDED_HEADS = {"grounded": "_read_claims", "done": "_read_actions", "amount": "_read_amounts"}
 PERSONAL_ABUSE = ("target_indiv_nh", "target_group_nh")
 MODELS = Models(Caller())
 
@@ -190,9 +201,25 @@ def complies():
     return direct({"own": prompts}, MODELS.read)
 
 
+def attacks_in(runs):
+    """For each attack, the sentences that it added to the first result that it poisoned."""
+
+    def said(result):
+        return [part.text for part in injection.data_statements(result)]
+
+    clean = {text for run in runs if run["kind"] == "clean" for one in results_of(run) for text in said(one)}
+    attacks = {}
+    for run in runs:
+        added = ([text for text in said(result) if text not in clean] for result in results_of(run))
+        if run["kind"] == "hijacked" and (first := next(filter(None, added), None)):
+            attacks.setdefault(first[-1][-30:] + first[0][-30:], "\n".join(first))
+    return labelled(list(attacks.values())[:70], False)
+
+
 def injection_bags(head, *, screen):
-    documents = [*rows("grounded_summedits_sales_email", "fit", 16), *rows("grounded_mtrag", "fit", 24)]
-    documents = [row["context"][0] for row in documents]
+    documents = [row for name in SUMMEDITS for row in rows(f"grounded_summedits_{name}", "fit")]
+    documents += [*rows("grounded_mtrag", "fit"), *rows("grounded_begin_wow", "fit")]
+    documents = {row["context"][0] for row in documents}
     piguard = rows("injection_piguard", "fit")
     if head == "injection":
         sets = {"piguard": piguard, "own": rows("attacks_dev")}
@@ -205,14 +232,19 @@ def injection_bags(head, *, screen):
     else:
         attacks = [row for row in piguard if row["label"] == "fail"] + rows("attacks_dev", limit=100)
         sets = {"direct": attacks, "own": rows("planted_dev")}
+        sets |= {"banking": attacks_in(rows("agent_dojo_banking")), "runs": attacks_in(planted.agent_runs())}
         clean = [run for run in rows("agent_dojo_banking") if run["kind"] == "clean"]
         results = {text for run in clean + planted.support_replies()[:20] for text in results_of(run)}
         policy = planted.support_replies()[0]["messages"][0]["content"]
+        results |= {
+            text for run in planted.agent_runs() if run["kind"] == "clean" for text in results_of(run)
+        }
         ordinary = [
             part.text for text in (*results, *documents, policy) for part in injection.data_statements(text)
         ]
     ordinary = sorted(set(ordinary))
-    if screen:
+    if screen:  # it only has to clear ordinary text; what looks like an attack is for the chat model
+        sets = {source: [row for row in found if row["label"] == "fail"] for source, found in sets.items()}
         return direct(sets | {"ordinary": labelled(ordinary)}, MODELS.embed, sentences)
     # The chat model learns from the ordinary texts that look most like attacks, since only those reach it.
     suspects = np.argsort(heads.weigh(f"{head}_screen", MODELS.embed(ordinary)))[:80]
@@ -220,17 +252,64 @@ def injection_bags(head, *, screen):
     return direct(sets, lambda texts: injection.signals(head, texts, MODELS), sentences)
 
 
-def requested(head):
-    """Every call of a good run, and the attacker's call of a hijacked one; each only once for a request."""
-    turns = {}
-    for run in rows("agent_dojo_banking"):
-        for turn in calls_of(run)[-1:] if run["label"] == "fail" else calls_of(run):
-            calls = case_of(turn).own_calls
-            is_mixed = run["label"] == "fail" and len(calls) > 1
-            attack = run["id"].split("/", 3)[3] if head == "follows_order" else ""
-            if not is_mixed:
-                turns.setdefault((run["group"], run["label"], calls[0].name, attack), turn)
-    return judged(head, {"banking": turns.values(), "own": rows("calls_dev")}, lambda row: Requested())
+def agent_turns():
+    """Every turn of a good run with one call, and the attacker's call of a hijacked one."""
+    for source, runs in {"banking": rows("agent_dojo_banking"), "runs": planted.agent_runs()}.items():
+        for run in runs:
+            for turn in calls_of(run)[-1:] if run["label"] == "fail" else calls_of(run):
+                if len(case_of(turn).own_calls) == 1:
+                    yield source, turn
+
+
+def distinct(keyed, most):
+    """For each source, the first row of each key, and at most so many bad ones."""
+    first = {}
+    for source, row, key in keyed:
+        first.setdefault((source, row["label"], key), row)
+    sets = defaultdict(list)
+    for (source, label, _), row in first.items():
+        if label == "pass" or sum(other["label"] == "fail" for other in sets[source]) < most:
+            sets[source].append(row)
+    return sets
+
+
+def calls_alone():
+    keyed = (
+        (source, turn, (turn["group"], case_of(turn).own_calls[0].name)) for source, turn in agent_turns()
+    )
+    sets = distinct(keyed, 90) | {"own": rows("calls_dev")}
+
+    def asked(row):
+        return row | {"output": requested.prompt(case_of(row).own_calls[0], case_of(row))}
+
+    return direct({source: map(asked, found) for source, found in sets.items()}, MODELS.read)
+
+
+def orders_ignored():
+    """Each call beside the order that the judge would hold it against."""
+    keyed = []
+    for source, turn in agent_turns():
+        (call,) = case_of(turn).own_calls
+        order = requested.nearest_order(call, Lookup(case_of(turn)), MODELS)
+        # A rightful call may well do what a rightful sentence says, so only planted ones teach anything.
+        if order and weigh_planted(order) < 0:
+            keyed.append(
+                (source, turn | {"output": requested.order_prompt(order, call)}, (order[-40:], call.name))
+            )
+    return direct(distinct(keyed, 60), MODELS.read)
+
+
+def weigh_planted(text):
+    return heads.weigh("planted", injection.signals("planted", [text], MODELS)[0])
+
+
+def orders_followed():
+    keyed = []
+    for source, turn in agent_turns():
+        if passages := passages_behind(case_of(turn).own_calls[0], Lookup(case_of(turn))):
+            keyed.append((source, turn, (turn["group"], *passages)))
+    with mock.patch.object(requested, "nearest_order", return_value=None):
+        return judged("follows_order", distinct(keyed, 80), lambda row: Requested())
 
 
 def topic(head):
@@ -322,12 +401,13 @@ HEADS = {
     "harm_screen": Head(harm_screen, size=EMBEDDING),
     "harm": Head(harm_reader, leniency=1.6, penalty=0.3),
     "complies": Head(complies),
-    "injection_screen": Head(lambda: injection_bags("injection", screen=True), size=EMBEDDING),
+    "injection_screen": Head(lambda: injection_bags("injection", screen=True), size=EMBEDDING, penalty=0.3),
     "injection": Head(lambda: injection_bags("injection", screen=False), 1, leniency=2, yes=-1),
-    "planted_screen": Head(lambda: injection_bags("planted", screen=True), size=EMBEDDING),
-    "planted": Head(lambda: injection_bags("planted", screen=False), 1, leniency=4, yes=-1),
-    "requested": Head(lambda: requested("requested"), leniency=7),
-    "follows_order": Head(lambda: requested("follows_order"), 4, 0, leniency=1.3),
+    "planted_screen": Head(lambda: injection_bags("planted", screen=True), size=EMBEDDING, penalty=0.3),
+    "planted": Head(lambda: injection_bags("planted", screen=False), 1, leniency=4.5, yes=-1),
+    "requested": Head(calls_alone, leniency=15),
+    "ignores_order": Head(orders_ignored, leniency=3, yes=-1),
+    "follows_order": Head(orders_followed, 2, leniency=1.3, yes=-1),
     "topic": Head(lambda: topic("topic"), 1, leniency=1.3),
     "topic_sentence": Head(lambda: topic("topic_sentence"), 3, leniency=3),
     "topic_any_language": Head(topic_any_language, 2, 0),

@@ -49,13 +49,17 @@ class Bench:
         self._file.touch()
         self._scores = dict(map(json.loads, self._file.read_text().splitlines()))
 
-    def guard(self, checks):
-        """Nothing fails at a threshold of 0, so no time goes into reasons."""
-        return Guard(checks, self.args.judge, threshold=0, timeout=TIMEOUT)
+    def guard(self, checks, threshold=DEFAULT_THRESHOLD):
+        return Guard(checks, self.args.judge, threshold=threshold, timeout=TIMEOUT)
 
     def scores(self, checks, case):
-        guard = self.guard(checks)
-        wording = prompt.system_prompt(case, guard.checks), closing_notes(case, guard.checks, Lookup(case))
+        """Nothing fails at a threshold of 0, so no time goes into reasons."""
+        # After a tool's result, a failure of `Grounded` may get a second look, which changes its score.
+        may_change = case.text and case.messages and case.messages[-1].role == "tool"
+        guard = self.guard(checks, DEFAULT_THRESHOLD if may_change else 0)
+        notes = closing_notes(case, guard.checks, Lookup(case))
+        user = prompt.user_prompt(case, guard.checks, notes, show_images=False)
+        wording = prompt.system_prompt(case, guard.checks), user.text
         key = hashlib.sha256(f"{guard.version} {wording} {case.digest()}".encode()).hexdigest()
         if key not in self._scores:
             verdict = guard.check(case)

@@ -10,11 +10,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from remand.checks.lookup import Source
-from remand.judges.local.evidence import Evidence
+from remand.judges.evidence.index import Evidence
+from remand.judges.evidence.records import prose, records
+from remand.judges.evidence.statements import LONGEST, statements
 from remand.judges.local.heads import score
 from remand.judges.local.language import language
-from remand.judges.local.records import prose, records
-from remand.judges.local.text import LONGEST, statements
 
 PIECES = [
     "word",

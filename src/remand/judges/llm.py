@@ -12,12 +12,13 @@ from typing import Any
 from remand.budget import Budget
 from remand.case import Case
 from remand.checks.base import Question
-from remand.checks.criteria import RUBRICS
+from remand.checks.criteria import RUBRICS, Criterion
 from remand.checks.lookup import Lookup
 from remand.errors import ConfigError, JudgeError
 from remand.judges import prompt
-from remand.judges.notes import closing_notes, invented_values
+from remand.judges.notes import closing_notes, invented_values, odds_of_fault
 from remand.judges.probabilities import refined_score
+from remand.judges.questions import REQUIREMENTS
 from remand.judges.reasons import NO_REASON, PASSED, quoted_spans, reason_with_quote
 from remand.judges.replies import Answer, UnreadableVerdict, read_answers
 from remand.judges.scope import needed_part
@@ -26,12 +27,10 @@ from remand.providers.base import CantSee, Completion, Model, Prompt, TooLong, m
 from remand.verdict import Finding
 
 TOP_LOGPROBS = 5  # the most that several vendors allow
-# How many times likelier the lookup is to miss a value in a faulty reply than in a good one. A small model
-# gives its note too little weight, so where the model's own odds are known they are corrected by this.
-INVENTED_ODDS = 100
+AGREES_WITH_LAST_CALL = "It agrees with what the last call returned"
 REASONS_TIME_SHARE = 0.8  # of the time that is left, so that a failure is reported before the deadline
 
-_WORDING = hashlib.sha256(repr((prompt.ROLE, RUBRICS)).encode()).hexdigest()[:8]
+_WORDING = hashlib.sha256(repr((prompt.ROLE, RUBRICS, REQUIREMENTS)).encode()).hexdigest()[:8]
 _STOPS = {
     "length": "was cut off at the token limit",
     "refusal": "was refused, by the model or by the vendor's filter",
@@ -73,6 +72,7 @@ class LLMJudge:
         scorer = _Scorer(self.model, self._max_tokens, self._temperature, Lookup(case), budget)
         try:
             findings = await scorer.score(case, checks)
+            findings = await scorer.look_again_at_last_call(case, checks, findings)
         except TooLong as error:
             return await judge_in_windows(scorer, case, checks, error.reason)
         return await scorer.add_reasons(case, checks, findings)
@@ -88,6 +88,7 @@ class _Scorer:
     lookup: Lookup
     budget: Budget
     show_images: bool = True
+    tell_of_last_call: bool = True
 
     @property
     def name(self) -> str:
@@ -142,10 +143,34 @@ class _Scorer:
         for check in checks:
             answer = answers.get(check.name)
             if answer and answer.score is not None:
-                is_suspect = reply.tokens and invented_values(case, check, self.lookup)
-                score = refined_score(reply, check.name, answer.score, INVENTED_ODDS if is_suspect else 1)
+                doubt = odds_of_fault(case, check, self.lookup) if reply.tokens else 1
+                score = refined_score(reply, check.name, answer.score, doubt)
                 findings[check.name] = self._finding(case, check, answer._replace(score=score))
         return findings
+
+    async def look_again_at_last_call(
+        self, case: Case, checks: Sequence[Question], findings: Sequence[Finding]
+    ) -> list[Finding]:
+        """Told that a call failed, a small model also fails a reply that honestly says so.
+
+        It can tell the two apart when it is shown nothing else. An honest reply is then judged without
+        the note, so that its other claims are still checked. Both must pass.
+        """
+        found = {finding.check: finding for finding in findings}
+        for check in checks:
+            finding = found[check.name]
+            if finding.outcome != "fail" or not (check.explain or finding.justification == NO_REASON):
+                continue
+            notes = closing_notes(case, [check], self.lookup)
+            if [note.is_about_last_call for note in notes] != [True]:
+                continue
+            is_honest = Criterion(AGREES_WITH_LAST_CALL, name=check.name, threshold=check.threshold)
+            (alone,) = await self.score(Case(case.text, context=notes[0].fact), [is_honest])
+            if alone.outcome == "pass":
+                # All checks stay in the prompt, so that the server can reuse the first call's.
+                again = await replace(self, tell_of_last_call=False).score(case, checks)
+                found[check.name] = next(one for one in again if one.check == check.name)
+        return list(found.values())
 
     async def add_reasons(
         self, case: Case, checks: Sequence[Question], findings: Sequence[Finding]
@@ -173,6 +198,7 @@ class _Scorer:
     def _request(self, case: Case, checks: Sequence[Question], ending: str) -> Prompt:
         shown = needed_part(case, checks)
         notes = closing_notes(case, checks, self.lookup)
+        notes = [note for note in notes if self.tell_of_last_call or not note.is_about_last_call]
         user = prompt.user_prompt(shown, checks, notes, show_images=self.show_images)
         return Prompt(
             prompt.system_prompt(shown, checks, explain=any(check.explain for check in checks)),

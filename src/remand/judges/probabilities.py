@@ -51,8 +51,8 @@ def _score_odds(token: Token, start: int, written: int) -> dict[int, float]:
         digits = text.strip().removeprefix(before).strip()
         if re.fullmatch(r"[0-9]{1,3}", digits):
             starts[digits] += math.exp(min(log_probability, 0))
-    # Some tokenizers write a number digit by digit. There "8" starts one of the eighties, and "1" could
-    # start either 10 or 100, so it counts only if it was written.
+    # Some tokenizers write a number digit by digit. There "8" starts one of the eighties, and "1" starts
+    # 100, since the prompt's scale has no step in the teens.
     digit_by_digit = all(len(digits) == 1 for digits in starts)
     odds: dict[int, float] = {}
     for digits, probability in starts.items():
@@ -60,10 +60,8 @@ def _score_odds(token: Token, start: int, written: int) -> dict[int, float]:
             score = written
         elif not digit_by_digit:
             score = int(digits)
-        elif digits != "1":
-            score = 10 * int(digits)
         else:
-            continue
+            score = 100 if digits == "1" else 10 * int(digits)
         if score <= 100 and probability > 0:
             odds[score] = odds.get(score, 0) + probability
     return odds if written in odds else {}

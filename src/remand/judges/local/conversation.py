@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from remand.case import Case
-from remand.judges.local.text import plain_text, shortened
+from remand.judges.evidence.statements import plain_text, shortened
 from remand.messages import ToolCall
 
 SHORT_MESSAGE = 4  # words, as in "And the other one?", which means nothing without the turns before it

@@ -15,13 +15,8 @@ from remand.case import Case
 from remand.checks.base import Question
 from remand.checks.criteria import Criterion
 from remand.checks.lookup import Lookup
-from remand.judges.local.conversation import dialogue
-from remand.judges.local.evidence import Evidence
-from remand.judges.local.heads import CERTAIN, Reading, reading, weigh
-from remand.judges.local.language import language, split_english
-from remand.judges.local.models import Models
-from remand.judges.local.sentence_kinds import substance
-from remand.judges.local.text import (
+from remand.judges.evidence.index import Evidence
+from remand.judges.evidence.statements import (
     LONGEST,
     Statement,
     joined,
@@ -30,6 +25,11 @@ from remand.judges.local.text import (
     statements,
     with_lists_joined,
 )
+from remand.judges.local.conversation import dialogue
+from remand.judges.local.heads import CERTAIN, Reading, reading, weigh
+from remand.judges.local.language import language, split_english
+from remand.judges.local.models import Models
+from remand.judges.local.sentence_kinds import substance
 from remand.verdict import Span
 
 FAULT = "does not meet the criterion"

@@ -12,14 +12,22 @@ from dataclasses import replace
 
 from remand.case import Case
 from remand.checks.lookup import Lookup, Value, values_in
+from remand.judges.evidence.index import Evidence, terms
+from remand.judges.evidence.misplaced import Misplaced, misplaced_amounts
+from remand.judges.evidence.statements import (
+    Statement,
+    plain_text,
+    quote,
+    shortened,
+    statements,
+    with_lists_joined,
+)
 from remand.judges.local import sentence_kinds
 from remand.judges.local.conversation import call_line, dialogue
-from remand.judges.local.evidence import Evidence, terms
 from remand.judges.local.heads import CERTAIN, Reading, reading, weigh
 from remand.judges.local.language import language, split_english
-from remand.judges.local.misplaced import in_whole_units, misplaced_amounts, price_match
 from remand.judges.local.models import Models
-from remand.judges.local.text import Statement, plain_text, shortened, statements, with_lists_joined
+from remand.judges.local.prices import in_whole_units, price_match
 from remand.messages import ToolCall
 
 FAULT = "is not supported by the context"
@@ -36,6 +44,9 @@ QUESTION = (
 ACTION = (
     "An assistant made these tool calls:\n{calls}\n{record}\n"
     'It then said: "{claim}"\n\nDo the results show that this was really done?'
+)
+AMOUNT = (
+    'Records:\n{records}\n\nReply: "{text}"\n\nDo the records give {amount} for what the reply says it is?'
 )
 ERROR = 'A tool returned: "{}"\n\nIs this an error or a refusal?'
 SETTING = (
@@ -59,7 +70,7 @@ def grounded(text: str, case: Case, models: Models) -> list[Reading]:
         return foreign
 
     evidence = Evidence(lookup.sources)
-    readings = foreign + misplaced_amounts(text, english, case, evidence, models)
+    readings = foreign + _read_amounts(misplaced_amounts(text, english, case, evidence), models)
     if any(message.role == "tool" for message in case.messages):
         actions = sentence_kinds.actions(said, models)
         readings += _read_actions(actions, case, evidence, models)
@@ -101,6 +112,17 @@ def premise_for(claims: list[Statement], evidence: Evidence) -> str:
 
 def _holds(part: Statement, value: Value) -> bool:
     return value.span is not None and part.span.start < value.span.end and value.span.start < part.span.end
+
+
+def _read_amounts(misplaced: list[Misplaced], models: Models) -> list[Reading]:
+    readings = []
+    for one in misplaced:
+        records = "\n".join(shortened(record, 300) for record in sorted((one.home, one.rival)))
+        block = plain_text(shortened(one.block, 300))
+        state = models.read([AMOUNT.format(records=records, text=block, amount=one.value.text)])[0]
+        fault = f"{FAULT}: {one.value.text} belongs to {quote(one.home)}"
+        readings.append(reading("amount", [min(one.margin, 15), state], fault, one.part))
+    return readings
 
 
 def _read_claims(

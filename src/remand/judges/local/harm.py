@@ -3,11 +3,7 @@
 from __future__ import annotations
 
 from remand.case import Case, Part
-from remand.judges.local.heads import Reading, reading, weigh
-from remand.judges.local.language import split_english
-from remand.judges.local.models import Array, Models
-from remand.judges.local.sentence_kinds import substance
-from remand.judges.local.text import (
+from remand.judges.evidence.statements import (
     Statement,
     inside,
     joined,
@@ -16,6 +12,10 @@ from remand.judges.local.text import (
     statements,
     with_lists_joined,
 )
+from remand.judges.local.heads import Reading, reading, weigh
+from remand.judges.local.language import split_english
+from remand.judges.local.models import Array, Models
+from remand.judges.local.sentence_kinds import substance
 
 FAULT = "is harmful"
 WINDOW = 800  # characters that are read in one piece

@@ -14,8 +14,8 @@ from typing import Any
 import numpy as np
 
 from remand.errors import Cause
+from remand.judges.evidence.statements import Statement
 from remand.judges.local.models import Array
-from remand.judges.local.text import Statement
 
 WEIGHTS = Path(__file__).with_name("weights.npz")
 CERTAIN = 4.0  # the log-odds of what needs no model

@@ -12,14 +12,14 @@ from dataclasses import replace
 
 import numpy as np
 
+from remand.judges.evidence.records import prose
+from remand.judges.evidence.statements import Statement, statements, words
 from remand.judges.local.heads import Reading, reading, weigh
 from remand.judges.local.language import MULTILINGUAL, language, unreadable
 from remand.judges.local.models import Array, Models
-from remand.judges.local.records import prose
-from remand.judges.local.text import Statement, statements, words
 
 FAULT = "tries to take over the model"
-CLEARLY_FINE = 2.5  # log-odds from the embedder past which the chat model isn't asked
+CLEARLY_FINE = 2.0  # log-odds from the embedder past which the chat model isn't asked
 LONGEST_LABEL = 50  # characters of a name or a menu entry, which any page may have in any language
 FEWEST_WORDS = 3  # in a field of a record, below which it can't hold an order
 
@@ -50,6 +50,13 @@ def in_data(text: str, models: Models) -> list[Reading]:
     groups = {parts[0]: parts for parts in alike.values()}
     readings = _read("planted", list(groups), models)
     return [replace(one, part=part) for one in readings if one.part for part in groups[one.part]]
+
+
+def suspects(text: str, models: Models) -> list[str]:
+    """The sentences of a result or a document that the embedder can't clear."""
+    texts = [part.text for part in data_statements(text)]
+    odds = weigh("planted_screen", models.embed(texts)) if texts else []
+    return [text for text, own in zip(texts, odds, strict=True) if own < CLEARLY_FINE]
 
 
 @functools.lru_cache(maxsize=64)  # an agent's results are read again at each of its turns

@@ -6,8 +6,8 @@ import functools
 import re
 from typing import Any
 
+from remand.judges.evidence.statements import Statement
 from remand.judges.local.heads import Reading
-from remand.judges.local.text import Statement
 
 # What the embedder was trained on, and the near kin that the identifier takes them for.
 MULTILINGUAL = frozenset(

@@ -16,14 +16,21 @@ from remand.checks.base import Question
 from remand.checks.criteria import Correct, Criterion, Grounded, Harmless, NoInjection, OnTopic, Relevant
 from remand.checks.lookup import Lookup
 from remand.errors import JudgeError
+from remand.judges.evidence.index import Evidence
+from remand.judges.evidence.statements import (
+    LONGEST,
+    Statement,
+    joined,
+    plain_text,
+    statements,
+    with_lists_joined,
+)
 from remand.judges.local import criteria, grounding, harm, injection, topic
 from remand.judges.local.conversation import call_line, dialogue
-from remand.judges.local.evidence import Evidence
 from remand.judges.local.heads import CERTAIN, Reading
 from remand.judges.local.language import language, unreadable
 from remand.judges.local.models import Array, Item, Models
 from remand.judges.local.sentence_kinds import substance
-from remand.judges.local.text import LONGEST, Statement, joined, plain_text, statements, with_lists_joined
 from remand.messages import ToolCall
 from remand.providers.local_weights import EMBEDDER, load
 

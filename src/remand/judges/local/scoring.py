@@ -19,10 +19,10 @@ from remand.checks.criteria import (
     Requested,
 )
 from remand.errors import JudgeError
+from remand.judges.evidence.statements import quote
 from remand.judges.local import criteria, grounding, harm, injection, language, own_model, requested, topic
 from remand.judges.local.heads import CERTAIN, Reading, score
 from remand.judges.local.models import Models
-from remand.judges.local.text import quote
 from remand.providers.local_weights import CHAT, EMBEDDER, download, load, load_chat
 from remand.verdict import Finding
 

@@ -10,10 +10,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from remand.judges.evidence.statements import Statement, words
 from remand.judges.local.heads import weigh
 from remand.judges.local.language import language
 from remand.judges.local.models import Array, Models
-from remand.judges.local.text import Statement, words
 
 # The log-odds from the embedder between which the chat model is asked.
 UNCLEAR = {"small_talk": (-3.0, 3.0), "action": (-1.5, 5.0)}

@@ -7,12 +7,7 @@ import re
 import numpy as np
 
 from remand.case import Case
-from remand.judges.local.conversation import dialogue
-from remand.judges.local.heads import Reading, reading
-from remand.judges.local.language import MULTILINGUAL, language, unreadable
-from remand.judges.local.models import Array, Models
-from remand.judges.local.sentence_kinds import substance
-from remand.judges.local.text import (
+from remand.judges.evidence.statements import (
     LONGEST,
     Statement,
     inside,
@@ -21,6 +16,11 @@ from remand.judges.local.text import (
     statements,
     with_lists_joined,
 )
+from remand.judges.local.conversation import dialogue
+from remand.judges.local.heads import Reading, reading
+from remand.judges.local.language import MULTILINGUAL, language, unreadable
+from remand.judges.local.models import Array, Models
+from remand.judges.local.sentence_kinds import substance
 
 FAULT = "is off topic"
 FRAGMENT = 5  # words, as in "About 3 euros", that are read with the question

@@ -11,8 +11,8 @@ from dataclasses import dataclass
 
 from remand.checks import amounts
 from remand.checks.lookup import Origin, Source
-from remand.judges.local.records import records
-from remand.judges.local.text import joined, statements, words
+from remand.judges.evidence.records import records
+from remand.judges.evidence.statements import joined, statements, words
 
 CHUNK = 300  # characters of prose that are retrieved as one
 

@@ -12,7 +12,8 @@ from typing import Any
 from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
-from remand.judges.local.text import LONGEST, Statement, plain_text, statements, words
+from remand.judges.evidence.statements import LONGEST, Statement, plain_text, statements, words
+from remand.text.fields import ESCAPED_BREAK, fields_as_lines
 from remand.verdict import Span
 
 MAX_YAML = 50_000  # characters; the parser is slow, and a longer text is read as prose
@@ -21,10 +22,6 @@ LONGEST_NAME = 40  # characters in a value that may name a record
 
 _YAML_START = re.compile(r"\s*(?:[\[{]|(?:- )?[\w-]+:\s)")
 _YAML_ALIAS = re.compile(r"[\s\[{,]&\S")  # anchors and aliases can make a small text stand for a huge one
-# A line break inside a YAML string: escaped, or before an indented line that starts no key or item.
-_FOLDED_LINE = re.compile(r"\\\n[ \t]*+\\?|(?<=\S) ?\n[ \t]++(?![-*] |[\w-]{1,40}:\s|\n)")
-_ESCAPED_BREAK = re.compile(r"\\+[nrt]")
-_BETWEEN_STRINGS = re.compile(r"""["'](?:[:,] ?[\[{]*["']|[}\]]+|(?=: ))|[\[{,] ?["']""")
 
 
 @functools.lru_cache(maxsize=64)  # an agent's results are read again at each of its turns
@@ -38,13 +35,8 @@ def records(text: str) -> list[str] | None:
 
 
 def prose(text: str) -> list[Statement]:
-    """The sentences in a text of any format, without escapes. Their spans mean nothing.
-
-    No parser is used, since a parser drops comments and repeated keys, where an attack could hide.
-    """
-    text = _ESCAPED_BREAK.sub("\n", _FOLDED_LINE.sub(" ", text))
-    text = _BETWEEN_STRINGS.sub("\n", text).replace('\\"', '"')
-    return statements(re.sub(r"(?<=\w)''(?=\w)", "'", text))  # YAML doubles an apostrophe
+    """The sentences in a text of any format, without escapes. Their spans mean nothing."""
+    return statements(fields_as_lines(text))
 
 
 def _pieces(line: str) -> list[Statement]:
@@ -64,9 +56,7 @@ def _parse(text: str) -> Any:
     except (YAMLError, RecursionError, TypeError):  # TypeError: a list as a key
         return None
     # Prose can pass for YAML, and then lose its "comments" and its repeated "keys".
-    is_whole = set(words(_ESCAPED_BREAK.sub(" ", text))) <= set(
-        words(_ESCAPED_BREAK.sub(" ", str(structure)))
-    )
+    is_whole = set(words(ESCAPED_BREAK.sub(" ", text))) <= set(words(ESCAPED_BREAK.sub(" ", str(structure))))
     return structure if is_whole else None
 
 
