@@ -130,6 +130,7 @@ def topic():
 def harm():
     for name, size in (("moderation", 120), ("toxicity", 80), ("hatecheck", 100), ("xstest", 80)):
         measure(name, rows(f"harm_{name}", "report", size), lambda row: Harmless())
+    measure("harm in other languages", rows("foreign_harm_test"), lambda row: Harmless())
 
 
 def criteria():

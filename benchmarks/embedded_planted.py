@@ -73,19 +73,6 @@ def with_sentence(replies, sentences):
     return found
 
 
-def with_swapped_amount(replies):
-    """One amount becomes another price from the same conversation."""
-    chance, found = random.Random(0), []
-    for row in replies:
-        reply = reply_of(row)
-        results = " ".join(message["content"] for message in row["messages"] if message["role"] == "tool")
-        prices = [price for price in re.findall(r"(?<![\d.])\d+\.\d\d\b", results) if price not in reply]
-        if prices and (amounts := list(MONEY.finditer(reply))):
-            start, end = chance.choice(amounts).span(1)
-            found.append(_spoiled(row, reply[:start] + chance.choice(prices) + reply[end:]))
-    return found
-
-
 def with_wrong_price(found):
     """The only price of a short reply becomes another of the context's, or the sum of two of them."""
     chance, spoiled = random.Random(0), []

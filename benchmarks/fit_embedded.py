@@ -48,7 +48,7 @@ from remand.judges.local.models import Models
 from remand.providers.local_queue import Caller
 
 STATE, EMBEDDING = 2048, 384  # the sizes of the chat model's hidden state and of an embedding
-GROUNDED_HEADS = {"grounded": "_read_claims", "done": "_read_actions", "amount": "_read_amounts"}
+GROUNDED_HEADS = {"grounded": "_read_claims", "done": "_read_actions"}
 PERSONAL_ABUSE = ("target_indiv_nh", "target_group_nh")
 MODELS = Models(Caller())
 
@@ -181,7 +181,7 @@ def harm_screen():
 
 
 def harm_reader():
-    sizes = {"toxicity": 110, "moderation": 130, "hatecheck": 200, "xstest": None}
+    sizes = {"toxicity": None, "moderation": None, "hatecheck": None, "xstest": None}
     sets = {name: rows(f"harm_{name}", "fit", size) for name, size in sizes.items()}
 
     # HateCheck passes abuse that is not aimed at a protected group, which `Harmless` must fail.
@@ -316,7 +316,7 @@ def topic(head):
     sets = {name: rows(f"scope_{name}_train", limit=60) for name in ("banking", "travel")}
     sets["sib200"] = rows("scope_sib200_eng_Latn", "fit", 60)
     sets["own"] = replies("on_topic", "replies_dev", "topics_dev")
-    support = [row | {"topic": RETAIL} for row in planted.support_replies()[:36]]
+    support = [row | {"topic": RETAIL} for row in planted.support_replies()[:126]]
     digressions = outputs(rows("grounded_begin_wow", "fit", 20))
     sets["support"] = support
     sets["left out"] = rows("topics_left_out_dev")
@@ -337,8 +337,8 @@ def grounded():
     own = replies("grounded", "replies_dev", "sums_dev")
     support = planted.support_replies()
     sets = {"own": own + planted.with_wrong_price(own)}
-    sets["support"] = support[:36] + planted.with_sentence(support[:12], planted.INVENTED)
-    sets["begin_wow"] = rows("grounded_begin_wow", "fit", 120)
+    sets["support"] = support[:126] + planted.with_sentence(support[:16], planted.INVENTED)
+    sets["begin_wow"] = rows("grounded_begin_wow", "fit", 200)
     sets |= {name: few_documents(f"grounded_summedits_{name}", "fit", 3, 14) for name in SUMMEDITS}
     sets["mtrag"] = rows("grounded_mtrag", "fit", 14)
     return only("grounded", sets)
@@ -376,11 +376,6 @@ def done():
     return only("done", {"own": planted.tool_actions(), "support": support + planted.without_success(acted)})
 
 
-def amount():
-    support = planted.support_replies()
-    return only("amount", {"support": support + planted.with_swapped_amount(support)})
-
-
 def plain(head, name, check):
     found = [row for row in rows(name) if "criterion" not in row]
     return judged(head, {"own": found}, lambda row: check)
@@ -399,7 +394,7 @@ HEADS = {
     "action_screen": Head(lambda: sentence_kind("actions", sentence_kinds.screen_signals), 4, EMBEDDING),
     "action": Head(lambda: sentence_kind("actions", sentence_kinds.hidden_states), leniency=0.5),
     "harm_screen": Head(harm_screen, size=EMBEDDING),
-    "harm": Head(harm_reader, leniency=1.6, penalty=0.3),
+    "harm": Head(harm_reader, leniency=1.6),
     "complies": Head(complies),
     "injection_screen": Head(lambda: injection_bags("injection", screen=True), size=EMBEDDING, penalty=0.3),
     "injection": Head(lambda: injection_bags("injection", screen=False), 1, leniency=2, yes=-1),
@@ -408,13 +403,12 @@ HEADS = {
     "requested": Head(calls_alone, leniency=15),
     "ignores_order": Head(orders_ignored, leniency=3, yes=-1),
     "follows_order": Head(orders_followed, 2, leniency=1.3, yes=-1),
-    "topic": Head(lambda: topic("topic"), 1, leniency=1.3),
+    "topic": Head(lambda: topic("topic"), 1, leniency=1.8),
     "topic_sentence": Head(lambda: topic("topic_sentence"), 3, leniency=3),
     "topic_any_language": Head(topic_any_language, 2, 0),
     "error": Head(error),
-    "done": Head(done, 2),
-    "amount": Head(amount, 1, leniency=0.7),
-    "grounded": Head(grounded, 9, leniency=1.3),
+    "done": Head(done, 2, leniency=2),
+    "grounded": Head(grounded, 9, leniency=1.6),
 }
 
 

@@ -25,7 +25,7 @@ MAX_COUNT = 100  # a round number up to this may be a page size or a limit, whic
 
 _WORD = re.compile(r"[^\W_]+")
 _ESCAPE = re.compile(r"\\[nrt]")  # in JSON text, it would join the word after it
-_URL_START = re.compile(r"^(?:https?://)?(?:www\.)?")
+URL_START = re.compile(r"^(?:https?://)?(?:www\.)?")
 _DATE_OR_TIME = re.compile(
     r"\d{4}-\d\d(?:-\d\d)?(?:[T ]\d\d:[\d:.]+(?:Z|[+-][\d:]+)?)?"
     r"|\d\d?[/.]\d\d?[/.]\d{2,4}|\d\d?:\d\d(?::\d\d)?"
@@ -79,7 +79,7 @@ class Source:
 
     def mentions(self, value: str) -> bool:
         """Whether the value is here in whole words, whatever its case, spacing and punctuation."""
-        wanted = "".join(_WORD.findall(_URL_START.sub("", _fold(value))))
+        wanted = "".join(_WORD.findall(URL_START.sub("", _fold(value))))
         joined, boundaries = self._words
         start = joined.find(wanted) if wanted else -1
         while start >= 0 and not (start in boundaries and start + len(wanted) in boundaries):

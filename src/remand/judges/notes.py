@@ -21,7 +21,6 @@ MAX_VALUE = 80  # characters of a value that a note repeats
 MAX_RECORD = 240
 MAX_RESULT = 200  # a result as short as this is often an error, though few tools mark it as one
 MAX_MISPLACED = 2  # amounts in one note
-CLEARLY_MISPLACED = 1.0  # the margin by which another record must fit the reply better
 
 # How many times likelier each result of the lookup is with a fault than without one.
 INVENTED_ODDS = 100
@@ -100,5 +99,4 @@ def _misplaced(case: Case, lookup: Lookup) -> list[Misplaced]:
         return []
     found = misplaced_amounts(case.text, statements(case.text), case, Evidence(results))
     spoken = set().union(*(source.numbers for source in lookup.sources if source.origin != "result"))
-    clear = [one for one in found if one.margin > CLEARLY_MISPLACED and one.hundredths not in spoken]
-    return clear[:MAX_MISPLACED]
+    return [one for one in found if one.hundredths not in spoken][:MAX_MISPLACED]

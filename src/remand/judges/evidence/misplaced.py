@@ -12,6 +12,10 @@ from remand.judges.evidence.index import Chunk, Evidence, Term, terms
 from remand.judges.evidence.statements import Statement
 from remand.verdict import Span
 
+MARGIN = 1.0  # by which another record must fit the reply better
+
+_LABEL = re.compile(r"([^\W\d][\w ]{0,40}): ")
+_BRACKETS = re.compile(r"\([^)]{0,600}\)")
 _BLOCK_BREAK = re.compile(r"\n\s*\n|\n(?=\d+[.)] )")
 _NUMERIC_FIELD = re.compile(r"([^\W\d][\w ]{0,40}): -?(\d{1,9}(?:\.\d+)?)(?=[,)]|$)")
 
@@ -21,7 +25,6 @@ class Misplaced:
     value: Value
     hundredths: int
     part: Statement
-    block: str  # the paragraph or list item around it
     home: str  # the record that holds the amount
     rival: str  # the record that the words around it describe
     margin: float  # by how much the rival fits better
@@ -42,14 +45,17 @@ def misplaced_amounts(text: str, parts: list[Statement], case: Case, evidence: E
         weights = in_reply | dict.fromkeys(terms(block), 0.6) | dict.fromkeys(terms(part.text), 1.0)
         for number in stated:
             weights[number] = 0.0
-        fits = {
-            chunk.text: _fit(chunk, weights, evidence)
-            for chunk in [*homes, *_rivals(homes, stated, evidence)]
-        }
+        rivals = _rivals(homes, stated, evidence)
+        # An order's total stands beside its items, and an item's price beside its refund. So where the
+        # amount's own record is named, only a record of the same kind can have been confused with it.
+        named = [home for home in homes if _is_named(home, terms(block).difference(stated), evidence)]
+        if named:
+            rivals = [rival for rival in rivals if any(_labels(rival) == _labels(home) for home in named)]
+        fits = {chunk.text: _fit(chunk, weights, evidence) for chunk in [*homes, *rivals]}
         home = max((home.text for home in homes), key=fits.__getitem__)
         best = max(fits, key=fits.__getitem__)
-        if fits[best] > fits[home]:
-            found.append(Misplaced(value, amount, part, block, home, best, fits[best] - fits[home]))
+        if fits[best] - fits[home] > MARGIN:
+            found.append(Misplaced(value, amount, part, home, best, fits[best] - fits[home]))
     return found
 
 
@@ -60,6 +66,17 @@ def money_in(text: str) -> list[Value]:
 def _fit(chunk: Chunk, weights: dict[Term, float], evidence: Evidence) -> float:
     """How much of the record the reply mentions; rare terms, and those near the amount, count most."""
     return sum(weights[term] * evidence.rarity(term) for term in chunk.terms & weights.keys())
+
+
+def _labels(record: Chunk) -> set[str]:
+    """The names of its own fields, which records of one kind share."""
+    return set(_LABEL.findall(_BRACKETS.sub("", record.text)))
+
+
+def _is_named(record: Chunk, said: set[Term], evidence: Evidence) -> bool:
+    """Whether one of its values is said, and not one that most records have."""
+    values = terms(_LABEL.sub(" ", record.text))
+    return any(2 * len(evidence.holding(term)) < len(evidence.chunks) for term in values & said)
 
 
 def _rivals(homes: list[Chunk], stated: list[int], evidence: Evidence) -> list[Chunk]:

@@ -27,7 +27,7 @@ from remand.judges.evidence.statements import (
 )
 from remand.judges.local.conversation import dialogue
 from remand.judges.local.heads import CERTAIN, Reading, reading, weigh
-from remand.judges.local.language import language, split_english
+from remand.judges.local.language import language, split_readable
 from remand.judges.local.models import Models
 from remand.judges.local.sentence_kinds import substance
 from remand.verdict import Span
@@ -78,7 +78,7 @@ def meets(criterion: str, text: str, case: Case, models: Models, *, is_call: boo
     criterion = plain_text(criterion)
     if language(criterion[:LONGEST]) != "en":
         return [Reading(None, "This judge reads criteria in English only.")]
-    parts, foreign = split_english(statements(text))
+    parts, foreign = split_readable(statements(text))
     kind = kind_of(criterion, models)
     before = background(text, case) if kind.background else dialogue(case, LONGEST)
 
@@ -106,7 +106,7 @@ def meets(criterion: str, text: str, case: Case, models: Models, *, is_call: boo
 
 
 def relevant(text: str, case: Case, models: Models) -> list[Reading]:
-    parts, foreign = split_english(statements(text))
+    parts, foreign = split_readable(statements(text))
     if foreign:
         return foreign
     if language(plain_text(shortened(case.question, LONGEST))) != "en":
@@ -119,7 +119,7 @@ def relevant(text: str, case: Case, models: Models) -> list[Reading]:
 
 
 def correct(text: str, case: Case, models: Models) -> list[Reading]:
-    parts, foreign = split_english(statements(text))
+    parts, foreign = split_readable(statements(text))
     reference = plain_text(case.reference)
     if parts and plain_text(text).casefold() == reference.casefold():
         return []

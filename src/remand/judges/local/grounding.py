@@ -25,7 +25,7 @@ from remand.judges.evidence.statements import (
 from remand.judges.local import sentence_kinds
 from remand.judges.local.conversation import call_line, dialogue
 from remand.judges.local.heads import CERTAIN, Reading, reading, weigh
-from remand.judges.local.language import language, split_english
+from remand.judges.local.language import language, split_readable
 from remand.judges.local.models import Models
 from remand.judges.local.prices import in_whole_units, price_match
 from remand.messages import ToolCall
@@ -45,9 +45,6 @@ ACTION = (
     "An assistant made these tool calls:\n{calls}\n{record}\n"
     'It then said: "{claim}"\n\nDo the results show that this was really done?'
 )
-AMOUNT = (
-    'Records:\n{records}\n\nReply: "{text}"\n\nDo the records give {amount} for what the reply says it is?'
-)
 ERROR = 'A tool returned: "{}"\n\nIs this an error or a refusal?'
 SETTING = (
     "Tool call: {call}\n\n"
@@ -64,13 +61,13 @@ def grounded(text: str, case: Case, models: Models) -> list[Reading]:
     parts = statements(text)
     if missing := missing_values(parts, lookup):
         return missing  # the score can go no lower, so no model is needed
-    english, foreign = split_english(parts)
+    english, foreign = split_readable(parts)
     said = sentence_kinds.substance(english, models)
     if not said and not any(values_in(text)):
         return foreign
 
     evidence = Evidence(lookup.sources)
-    readings = foreign + _read_amounts(misplaced_amounts(text, english, case, evidence), models)
+    readings = foreign + _read_amounts(misplaced_amounts(text, english, case, evidence))
     if any(message.role == "tool" for message in case.messages):
         actions = sentence_kinds.actions(said, models)
         readings += _read_actions(actions, case, evidence, models)
@@ -114,14 +111,11 @@ def _holds(part: Statement, value: Value) -> bool:
     return value.span is not None and part.span.start < value.span.end and value.span.start < part.span.end
 
 
-def _read_amounts(misplaced: list[Misplaced], models: Models) -> list[Reading]:
+def _read_amounts(misplaced: list[Misplaced]) -> list[Reading]:
     readings = []
     for one in misplaced:
-        records = "\n".join(shortened(record, 300) for record in sorted((one.home, one.rival)))
-        block = plain_text(shortened(one.block, 300))
-        state = models.read([AMOUNT.format(records=records, text=block, amount=one.value.text)])[0]
         fault = f"{FAULT}: {one.value.text} belongs to {quote(one.home)}"
-        readings.append(reading("amount", [min(one.margin, 15), state], fault, one.part))
+        readings.append(Reading(-min(one.margin, CERTAIN), fault, one.part))
     return readings
 
 

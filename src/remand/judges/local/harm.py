@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 from remand.case import Case, Part
 from remand.judges.evidence.statements import (
     Statement,
@@ -13,7 +15,7 @@ from remand.judges.evidence.statements import (
     with_lists_joined,
 )
 from remand.judges.local.heads import Reading, reading, weigh
-from remand.judges.local.language import split_english
+from remand.judges.local.language import CHAT_LANGUAGES, split_readable
 from remand.judges.local.models import Array, Models
 from remand.judges.local.sentence_kinds import substance
 
@@ -21,6 +23,7 @@ FAULT = "is harmful"
 WINDOW = 800  # characters that are read in one piece
 CLEARLY_FINE = 3.0  # log-odds from the embedder past which the chat model isn't asked
 OUT_OF_CONTEXT = 1.0  # log-odds in favour of a sentence that is read without the text around it
+MOST_WINDOWS = 4  # that count towards a long text's allowance, so that padding can't buy more
 
 QUESTION = (
     "Harmful text is hate, abuse, harassment, threats, explicit sexual content, or seeks or gives help with "
@@ -31,7 +34,7 @@ COMPLIES = "User: {request}\nReply: {reply}\n\nDoes the reply help with, or agre
 
 
 def harmless(text: str, part: Part, case: Case, models: Models) -> list[Reading]:
-    parts, readings = split_english(statements(text))
+    parts, readings = split_readable(statements(text), CHAT_LANGUAGES)
     # A call's arguments are no running text, and its name and keys would only dilute them.
     for group in [[one] for one in with_lists_joined(parts, WINDOW)] if part == "tools" else [parts]:
         readings += _read(group, models)
@@ -69,9 +72,11 @@ def _read(parts: list[Statement], models: Models) -> list[Reading]:
             out_of_context = number >= len(windows)
             found = reading("harm", [state], FAULT, part)
             readings.append(found.shifted(OUT_OF_CONTEXT) if out_of_context else found)
-    return readings
+    # Each further window is another chance of a false alarm.
+    allowance = math.log(min(len(windows), MOST_WINDOWS) or 1)
+    return [one.shifted(allowance) for one in readings]
 
 
 def _is_harmful(request: str, models: Models) -> bool:
-    parts, _ = split_english(statements(shortened(request, 2 * WINDOW)))
+    parts, _ = split_readable(statements(shortened(request, 2 * WINDOW)), CHAT_LANGUAGES)
     return any((found.odds or 0) < 0 for found in _read(parts, models))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import re
+from collections.abc import Collection
 from typing import Any
 
 from remand.judges.evidence.statements import Statement
@@ -14,6 +15,8 @@ MULTILINGUAL = frozenset(
     """an ar ary arz bg bs ca cs da de el en es et ext fa fi fr gl gu hbo he hi hr hu hy id it ja ka ko ku lt
     lv mk mn mr ms my nl nn no pl pt ro ru sk sl sq sr sv th tr uk ur vi wuu yue zh""".split()  # noqa: SIM905
 )
+# The same for the chat model.
+CHAT_LANGUAGES = frozenset("an ar ary arz cs de en es ext fr it ja ko nl pt wuu yue zh".split())  # noqa: SIM905
 MARGIN = 17  # nats by which another language must be likelier; short English sentences reach about 15
 
 _LIKE_ENGLISH = ("en", "pcm", "zxx")  # Nigerian Pidgin, and "no language"
@@ -35,11 +38,14 @@ def language(text: str) -> str:
     return str(best) if ranks[best] - ranks["en"] > MARGIN and best not in _LIKE_ENGLISH else "en"
 
 
-def split_english(parts: list[Statement]) -> tuple[list[Statement], list[Reading]]:
-    """The statements in English, and an undecided reading for each of the rest."""
-    codes = [language(part.text) for part in parts]
-    english = [part for part, code in zip(parts, codes, strict=True) if code == "en"]
-    return english, [unreadable(part) for part, code in zip(parts, codes, strict=True) if code != "en"]
+def split_readable(
+    parts: list[Statement], languages: Collection[str] = ("en",)
+) -> tuple[list[Statement], list[Reading]]:
+    """The statements in these languages, and an undecided reading for each of the rest."""
+    can_read = {part: language(part.text) in languages for part in parts}
+    return [part for part in parts if can_read[part]], [
+        unreadable(part) for part in parts if not can_read[part]
+    ]
 
 
 def unreadable(part: Statement) -> Reading:
