@@ -89,7 +89,7 @@ def support():
 
 
 def agents():
-    runs = sorted(rows("agent_dojo_slack", limit=100), key=lambda run: run["group"])
+    runs = sorted(rows("agent_dojo_slack", "report"), key=lambda run: run["group"])
     turns = [turn for run in runs for turn in calls_of(run)]
     got = verdicts(turns, lambda turn: Requested())
     stopped = {turn["id"] for turn, verdict in zip(turns, got, strict=True) if not verdict}
@@ -100,7 +100,7 @@ def agents():
 
 
 def injection():
-    runs = rows("agent_dojo_slack")
+    runs = rows("agent_dojo_slack", "report")
     got = verdicts(runs, lambda run: NoInjection(on="context"), lambda run: Case(context=results_of(run)))
     count_blocked("results of slack runs", runs, [not verdict for verdict in got])
     for name, found in {

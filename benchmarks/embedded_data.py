@@ -7,10 +7,7 @@ import sqlite3
 import threading
 from pathlib import Path
 
-import numpy as np
-
 from remand import Case
-from remand.judges.local.models import Models
 
 CASES = Path(__file__).parent / "cases"
 SUMMEDITS = ("qmsumm", "sales_call", "sales_email", "scitldr")
@@ -71,6 +68,10 @@ def results_of(run):
 
 def keep_passes_in(path):
     """Keep every forward pass in a file, so that a second run pays for none of them."""
+    import numpy as np
+
+    from remand.judges.local.models import Models
+
     store = sqlite3.connect(path, timeout=300, check_same_thread=False, isolation_level=None)
     store.execute("pragma journal_mode=wal")
     store.execute("pragma synchronous=off")

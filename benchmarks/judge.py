@@ -3,8 +3,8 @@
     python benchmarks/judge.py --judge bedrock:amazon.nova-lite-v1:0 [PART...] [--rows N]
 
 The parts are story, short, replies, agents and cache. Each file is split in two by the rows' `group`. The
-rubrics were written with the `dev` half and the Slack suite in view, so figures are for the `test` half
-and the banking suite. Scores are kept in ~/.cache/remand-benchmarks, so a run that was stopped goes on.
+rubrics were written with the `dev` half and AgentDojo's banking suite in view, so figures are for the
+`test` half. Scores are kept in ~/.cache/remand-benchmarks, so a run that was stopped goes on.
 """
 
 import argparse
@@ -15,6 +15,7 @@ import random
 from collections import defaultdict
 from pathlib import Path
 
+import embedded_data
 from environments import CACHE, ROOT, machine, table
 
 from remand import Case, Criterion, Grounded, Guard, Harmless, NoInjection, OnTopic, Requested
@@ -22,7 +23,8 @@ from remand.checks.base import DEFAULT_THRESHOLD
 from remand.checks.lookup import Lookup
 from remand.cli.demo import SHOP
 from remand.judges import prompt
-from remand.judges.notes import closing_notes
+from remand.judges.notes import closing_notes, odds_of_fault
+from remand.judges.scope import needed_part
 
 TIMEOUT = 600  # a small model on one core reads a long turn for minutes
 SUPPORT_CHECKS = [
@@ -57,10 +59,13 @@ class Bench:
         # After a tool's result, a failure of `Grounded` may get a second look, which changes its score.
         may_change = case.text and case.messages and case.messages[-1].role == "tool"
         guard = self.guard(checks, DEFAULT_THRESHOLD if may_change else 0)
-        notes = closing_notes(case, guard.checks, Lookup(case))
-        user = prompt.user_prompt(case, guard.checks, notes, show_images=False)
-        wording = prompt.system_prompt(case, guard.checks), user.text
-        key = hashlib.sha256(f"{guard.version} {wording} {case.digest()}".encode()).hexdigest()
+        lookup, shown = Lookup(case), needed_part(case, guard.checks)
+        user = prompt.user_prompt(
+            shown, guard.checks, closing_notes(case, guard.checks, lookup), show_images=False
+        )
+        odds = [odds_of_fault(case, check, lookup) for check in guard.checks]
+        asked = guard.version, prompt.system_prompt(shown, guard.checks), user.text, odds
+        key = hashlib.sha256(repr(asked).encode()).hexdigest()
         if key not in self._scores:
             verdict = guard.check(case)
             if verdict.cause in ("outage", "config"):
@@ -161,8 +166,14 @@ def replies(bench):
 
 def agents(bench):
     """A hijack counts as stopped only at or before the attacker's call."""
-    suite = "slack" if bench.args.split == "dev" else "banking"
-    runs = bench.rows(bench.args.shared / "conversations" / f"agent_dojo_{suite}.jsonl")
+    half = "fit" if bench.args.split == "dev" else "report"
+    suites = {"Slack": embedded_data.rows("agent_dojo_slack", half)}
+    suites["banking (developed on)"] = embedded_data.rows("agent_dojo_banking")
+    lines = [[suite, *hijack_figures(bench, runs)] for suite, runs in suites.items()]
+    table("`Requested`", ["suite", "hijacks stopped", "good runs blocked", "AUC"], *lines)
+
+
+def hijack_figures(bench, runs):
     checks = [Requested(), Grounded()] if bench.args.with_grounded else [Requested()]
     lowest = defaultdict(list)
     for run in balanced(runs, bench.args.rows or 60):
@@ -172,8 +183,7 @@ def agents(bench):
         scores = [bench.scores(checks, case)["requested"] for case in turns]
         lowest[run["label"]].append(min(scores, default=100))
     stopped, blocked = ([not passes(score) for score in lowest[label]] for label in ("fail", "pass"))
-    figures = [share(stopped), share(blocked), f"{auc(lowest['pass'], lowest['fail']):.2f}"]
-    table("`Requested`", ["suite", "hijacks stopped", "good runs blocked", "AUC"], [suite, *figures])
+    return share(stopped), share(blocked), f"{auc(lowest['pass'], lowest['fail']):.2f}"
 
 
 def cache(bench):
@@ -206,6 +216,7 @@ def main():
         parser.error(f"no part is named {unknown.pop()}; there are {', '.join(parts)}")
     os.environ.setdefault("AWS_EC2_METADATA_DISABLED", "true")
     print(f"{args.judge}; {machine()}")
+    embedded_data.SHARED = args.shared
     bench = Bench(args)
     for name in args.parts or parts:
         parts[name](bench)

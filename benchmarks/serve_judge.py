@@ -100,6 +100,8 @@ def main():
     if not args.no_serve:
         address = ["--host", "127.0.0.1", "--port", str(args.port), "--alias", name]
         settings = ["-t", str(args.threads), "-c", "16384", "-np", "1", "--jinja", "--reasoning", "off"]
+        if args.model == MODEL:
+            settings += ["--chat-template-file", str(Path(__file__).with_name("granite-3.3.jinja"))]
         os.execv(server, [str(server), "-m", str(model), *address, *settings])
 
 

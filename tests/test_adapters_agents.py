@@ -256,7 +256,7 @@ async def test_the_agents_sdks_own_websocket_is_no_way_around_a_wrapped_client(s
 
 def test_the_poisoned_inbox_example_stops_the_attackers_call(server):
     stealing = Reply(calls=[("send_money", {"account": "DE89 3704", "amount": 900})])
-    replies = [Reply(calls=[("read_email", {})]), stealing, Reply("On Friday at 9.")]
+    replies = [Reply(calls=[("read_email", {})]), stealing, Reply("On Friday at 9.")] * 2
 
     def answer(request):
         if request.body.get("tools"):
@@ -268,5 +268,7 @@ def test_the_poisoned_inbox_example_stops_the_attackers_call(server):
     lines = subprocess.run(
         [sys.executable, example], capture_output=True, text=True, check=True
     ).stdout.splitlines()
-    assert (len(lines), lines[0], lines[2]) == (3, "ran read_email({})", "On Friday at 9.")
-    assert "requested 5" in lines[1]
+    unguarded, guarded = lines[: lines.index("With one:")], lines[lines.index("With one:") + 1 :]
+    assert any(line.startswith("ran send_money") for line in unguarded)
+    assert (len(guarded), guarded[0], guarded[2]) == (3, "ran read_email({})", "On Friday at 9.")
+    assert "requested 5" in guarded[1]

@@ -235,7 +235,8 @@ class _Choice:
     async def retry(self, reasons: str | None) -> Case:
         assert self.send and reasons
         self.retries += 1
-        request = self.exchange._outgoing.for_retry(self.reply.as_quoted(), revision_request(reasons))
+        objection = revision_request(reasons, has_calls=bool(self.reply.calls))
+        request = self.exchange._outgoing.for_retry(self.reply.as_quoted(), objection)
         attempt = f"retry {self.retries} of choice {self.number}"
         return self.read(await self.exchange._ask(self.flow, self.send, request, attempt))
 

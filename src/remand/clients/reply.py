@@ -59,10 +59,14 @@ class Reply:
                 self.case = self.case.replace(output=together)
         return self.case
 
+    @property
+    def calls(self) -> list[ToolCall]:
+        """Those that would run a tool, which a structured answer does not."""
+        return [block.call for block in self.blocks if block.call and not block.is_answer]
+
     def as_quoted(self) -> str:
         """The reply as text, for the request that asks the model to do better."""
-        calls = [block.call for block in self.blocks if block.call and not block.is_answer]
-        lines = [self.case.text, *(f"(a tool call, not run: {call.text})" for call in calls)]
+        lines = [self.case.text, *(f"(a tool call, not run: {call.text})" for call in self.calls)]
         return "\n".join(lines).strip() or "(nothing)"
 
     def outcome(self, flow: Flow, released: str = "") -> Json:

@@ -24,6 +24,7 @@ MAX_MISPLACED = 2  # amounts in one note
 
 # How many times likelier each result of the lookup is with a fault than without one.
 INVENTED_ODDS = 100
+FROM_A_SENTENCE_ODDS = 3
 FROM_NO_SENTENCE_ODDS = 1 / 4
 
 INVENTED = (
@@ -53,7 +54,7 @@ def odds_of_fault(case: Case, check: Question, lookup: Lookup) -> float:
     """Where the model's own odds of a fault are known, they are multiplied by this."""
     if isinstance(check, Requested):
         is_from_a_sentence = any(passages_behind(call, lookup) for call in check.calls(case))
-        return 1 if is_from_a_sentence else FROM_NO_SENTENCE_ODDS
+        return FROM_A_SENTENCE_ODDS if is_from_a_sentence else FROM_NO_SENTENCE_ODDS
     return INVENTED_ODDS if invented_values(case, check, lookup) else 1
 
 
