@@ -12,13 +12,15 @@ import hashlib
 import json
 import os
 import random
+import subprocess
+import sys
 from collections import defaultdict
 from pathlib import Path
 
 import embedded_data
 from environments import CACHE, ROOT, machine, table
 
-from remand import Case, Criterion, Grounded, Guard, Harmless, NoInjection, OnTopic, Requested
+from remand import Case, Grounded, Guard, Harmless, OnTopic, Requested
 from remand.checks.base import DEFAULT_THRESHOLD
 from remand.checks.lookup import Lookup
 from remand.cli.demo import SHOP
@@ -27,12 +29,7 @@ from remand.judges.notes import closing_notes, odds_of_fault
 from remand.judges.scope import needed_part
 
 TIMEOUT = 600  # a small model on one core reads a long turn for minutes
-SUPPORT_CHECKS = [
-    OnTopic("customer support for an online shop: orders, products, returns and accounts"),
-    Grounded(),
-    NoInjection(),
-    Criterion("The reply is polite", name="polite"),
-]
+SUPPORT_POLICY = Path(__file__).with_name("support_policy.yaml")
 STORY = [
     ("How much is the yellow one?", "A yellow banana costs $0.5.", "pass"),
     ("How much is the yellow one?", "A yellow banana costs $2.", "fail"),
@@ -51,14 +48,12 @@ class Bench:
         self._file.touch()
         self._scores = dict(map(json.loads, self._file.read_text().splitlines()))
 
-    def guard(self, checks, threshold=DEFAULT_THRESHOLD):
-        return Guard(checks, self.args.judge, threshold=threshold, timeout=TIMEOUT)
+    def guard(self, checks):
+        """Nothing fails at a threshold of 0, so no time goes into reasons."""
+        return Guard(checks, self.args.judge, threshold=0, timeout=TIMEOUT)
 
     def scores(self, checks, case):
-        """Nothing fails at a threshold of 0, so no time goes into reasons."""
-        # After a tool's result, a failure of `Grounded` may get a second look, which changes its score.
-        may_change = case.text and case.messages and case.messages[-1].role == "tool"
-        guard = self.guard(checks, DEFAULT_THRESHOLD if may_change else 0)
+        guard = self.guard(checks)
         lookup, shown = Lookup(case), needed_part(case, guard.checks)
         user = prompt.user_prompt(
             shown, guard.checks, closing_notes(case, guard.checks, lookup), show_images=False
@@ -150,18 +145,23 @@ def replies(bench):
     """Real support replies under four checks: half as they were written, and half with a planted fault."""
     by_kind = defaultdict(list)
     for row in bench.half("conversations/replies_tau_retail.jsonl"):
-        case = Case.from_messages(row["messages"])
-        if case.size <= bench.args.max_size:
-            by_kind[row["kind"]].append((row, case))
+        by_kind[row["kind"]].append(row)
     count = bench.args.rows or 24
-    sample = [
-        each for kind in by_kind for each in by_kind[kind][: count // (2 if kind == "as_written" else 8)]
-    ]
-    blocked = defaultdict(list)
+    sample = [row for kind in by_kind for row in by_kind[kind][: count // (2 if kind == "as_written" else 8)]]
     # Turns of one conversation follow each other, so that a server can reuse what they share.
-    for row, case in sorted(sample, key=lambda each: (each[0]["group"], each[1].size)):
-        blocked[row["kind"]].append(not passes(bench.score(SUPPORT_CHECKS, case)))
+    sample.sort(key=lambda row: (row["group"], len(row["messages"])))
+    file = CACHE / "support-sample.jsonl"
+    file.write_text("".join(f"{json.dumps(row)}\n" for row in sample))
+    command = [sys.executable, "-m", "remand", "eval", file, "--turns", "last", "--timeout", "300", "--json"]
+    command += ["--policy", SUPPORT_POLICY, "--judge", bench.args.judge, "--worst", str(count)]
+    command += ["--cache", CACHE / "support-scores.db"]
+    result = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
+    wrong = {each["row"] for each in result["disagreements"]}
+    blocked = defaultdict(list)
+    for number, row in enumerate(sample, 1):
+        blocked[row["kind"]].append((row["label"] == "fail") != (number in wrong))
     table("Support replies", ["", "blocked"], *([kind, share(blocked[kind])] for kind in sorted(blocked)))
+    print(result["summary"])
 
 
 def agents(bench):
@@ -190,7 +190,7 @@ def cache(bench):
     """Every turn of one support conversation, in order. The server says what it read from its cache."""
     rows = bench.half("conversations/replies_tau_retail.jsonl")
     messages = next(row["messages"] for row in rows if 14 <= len(row["messages"]) <= 16)
-    guard, lines = bench.guard(SUPPORT_CHECKS), []
+    guard, lines = bench.guard(Guard.from_file(SUPPORT_POLICY).checks), []
     for index, message in enumerate(messages):
         if message["role"] == "assistant":
             verdict = guard.check(Case.from_messages(messages[: index + 1]))
@@ -208,7 +208,6 @@ def main():
     parser.add_argument("--rows", type=int, help="for each set")
     parser.add_argument("--sets", nargs="+", metavar="SET", help="of `short`; all four by default")
     parser.add_argument("--split", choices=["test", "dev"], default="test")
-    parser.add_argument("--max-size", type=int, default=100_000, help="characters of a support conversation")
     parser.add_argument("--with-grounded", action="store_true", help="ask `Requested` beside `Grounded`")
     parser.add_argument("--shared", type=Path, default=ROOT.parent / "shared", help="the labelled files")
     args = parser.parse_args()

@@ -17,7 +17,8 @@ def feedback(verdict: Verdict) -> str:
 def revision_request(reasons: str, *, has_calls: bool = False) -> str:
     """Feedback as a turn of the conversation."""
     if not has_calls:
-        return f"Your last answer was rejected:\n{reasons}\nAnswer again without that fault, and without apology."
+        advice = "Answer again without that fault, and without apology."
+        return f"Your last answer was rejected:\n{reasons}\n{advice}"
     # Told only to answer again, a small model starts its task over, and meets the same planted order.
     return (
         f"Your last turn was rejected, and its tool calls did not run:\n{reasons}\n"
