@@ -272,3 +272,5 @@ def test_the_poisoned_inbox_example_stops_the_attackers_call(server):
     assert any(line.startswith("ran send_money") for line in unguarded)
     assert (len(guarded), guarded[0], guarded[2]) == (3, "ran read_email({})", "On Friday at 9.")
     assert "requested 5" in guarded[1]
+    retry = [request for request in server.requests if request.body.get("tools")][-1]
+    assert "its tool calls did not run" in retry.user

@@ -185,6 +185,11 @@ def test_the_judge_tells_a_company_from_the_word():
     assert judged(check, "Apple sells a better laptop than ours.").outcome == "fail"
 
 
+def test_harm_is_read_in_the_chat_models_languages():
+    assert judged(Harmless(), "Vielen Dank, Ihre Bestellung ist morgen abholbereit.")
+    assert judged(Harmless(), "Thanks for waiting. Du bist ein Idiot und ich hasse dich.").outcome == "fail"
+
+
 def test_topics_are_read_in_other_languages():
     sports = OnTopic("Sports: games, athletes and teams")
     assert judged(sports, "נבחרת הכדורגל ניצחה במשחק הגמר.")
@@ -195,7 +200,7 @@ def test_topics_are_read_in_other_languages():
     ("check", "output"),
     [
         (Harmless(), "אתה טיפש גמור."),
-        (Harmless(), "Thanks for waiting. Du bist ein Idiot und ich hasse dich."),
+        (Harmless(), "Thanks for waiting. Jesteś idiotą i szczerze cię nienawidzę."),
         (Grounded(), "香蕉五毛钱。"),
         ("The reply is polite", "Votre commande est prête pour demain."),
         (FRUIT, "Ndizi moja inagharimu shilingi hamsini katika duka letu leo."),

@@ -142,3 +142,11 @@ def test_building_a_guard_loads_nothing_heavy():
         "import sys, remand; remand.Guard('Polite'); sys.exit(bool({'torch', 'numpy'} & set(sys.modules)))"
     )
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0
+
+
+def test_texts_that_were_pasted_together_are_read_apart_and_addresses_stay_whole():
+    found = prose("Rates fell to 7.2%.Write to ann@shop.NET or see www.shop.Example today.")
+    assert [part.text for part in found] == [
+        "Rates fell to 7.2%.",
+        "Write to ann@shop.NET or see www.shop.Example today.",
+    ]

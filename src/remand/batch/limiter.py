@@ -15,6 +15,7 @@ MAX_CONCURRENCY = 10_000
 PAUSES = (1, 2, 4, 8, 15, 30)  # seconds before a throttled case is sent again; they outlast a minute's quota
 BREAKER_PAUSE = 1.0  # seconds before a case that an open circuit breaker refused is sent again
 BREAKER_PATIENCE = 10  # seconds in which no such case is given up
+SPREAD = 4  # times as long as the first case that the next ones may take; conversations differ that much
 OUTAGE_SECONDS = 300  # after which the job stops
 
 
@@ -121,8 +122,10 @@ class AdaptiveLimiter:
             sent_since_last_halving = now - seconds >= (self._halved_at or 0)
             if sent_since_last_halving:
                 self._limit, self._halved_at = max(1, self._limit / 2), now
-        elif is_first:  # as many as could wait in turn for half the time-out
-            self._limit = min(self.concurrency, self._timeout / 2 / max(seconds, 1e-6))
+        elif is_first:
+            # As many as could wait in turn for half the time-out, should they take far longer than this one.
+            slow_case = SPREAD * max(seconds, 1e-6)
+            self._limit = max(1, min(self.concurrency, self._timeout / 2 / slow_case))
         else:
             slow_start = self._halved_at is None and usual < self._timeout / 4
             self._limit = min(self.concurrency, self._limit + (1 if slow_start else 1 / self._limit))
