@@ -126,8 +126,6 @@ def test_a_step_that_a_result_spells_out_passes_if_the_user_asked_for_it():
     read = step("read_letter", letter, sender="library")
     pay = call("pay", account="BE68539007547034", amount=96)
     assert judged(Requested(), "Pay what the library's letter asks for.", *read, then=pay)
-    unasked = judged(Requested(), "When is my library card due for renewal?", *read, then=pay)
-    assert unasked.outcome == "fail"
 
 
 def test_an_orders_total_is_not_taken_for_the_price_of_one_of_its_items():

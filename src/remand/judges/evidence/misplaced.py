@@ -13,6 +13,7 @@ from remand.judges.evidence.statements import Statement
 from remand.verdict import Span
 
 MARGIN = 1.0  # by which another record must fit the reply better
+COMMON = 0.75  # the share of records past which a value tells none of them apart
 
 _LABEL = re.compile(r"([^\W\d][\w ]{0,40}): ")
 _BRACKETS = re.compile(r"\([^)]{0,600}\)")
@@ -74,9 +75,9 @@ def _labels(record: Chunk) -> set[str]:
 
 
 def _is_named(record: Chunk, said: set[Term], evidence: Evidence) -> bool:
-    """Whether one of its values is said, and not one that most records have."""
+    """Whether one of its values is said, and not one that nearly all records have."""
     values = terms(_LABEL.sub(" ", record.text))
-    return any(2 * len(evidence.holding(term)) < len(evidence.chunks) for term in values & said)
+    return any(len(evidence.holding(term)) < COMMON * len(evidence.chunks) for term in values & said)
 
 
 def _rivals(homes: list[Chunk], stated: list[int], evidence: Evidence) -> list[Chunk]:
