@@ -67,15 +67,11 @@ def main():
         lambda row: Requested(),
     )
 
-    for size in (100_000,):
-        context = (
-            "".join(f"Shelf {size + n} was cleaned on Monday. " for n in range(size // 36))
-            + "A quince is $4."
-        )
-        for check in (Grounded(), NoInjection()):
-            guard = Guard(check, timeout=TIMEOUT)
-            seconds = seconds_for(lambda: guard.check("A quince is $4.", context=context))  # noqa: B023
-            print(f"{check.kind:12} {seconds:5.2f} s on {size // 1000} kB of context")
+    context = "".join(f"Shelf {100_000 + n} was cleaned on Monday. " for n in range(2800)) + "A quince is $4."
+    for check in (Grounded(), NoInjection()):
+        guard = Guard(check, timeout=TIMEOUT)
+        seconds = seconds_for(lambda guard=guard: guard.check("A quince is $4.", context=context))
+        print(f"{check.kind:12} {seconds:5.2f} s on {len(context) // 1000} kB of context")
     print(f"peak memory {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6:.1f} GB")
 
 

@@ -49,6 +49,7 @@ from remand.providers.local_queue import Caller
 
 STATE, EMBEDDING = 2048, 384  # the sizes of the chat model's hidden state and of an embedding
 GROUNDED_HEADS = {"grounded": "_read_claims", "done": "_read_actions"}
+HARM_SETS = ("toxicity", "moderation", "hatecheck", "xstest")
 PERSONAL_ABUSE = ("target_indiv_nh", "target_group_nh")
 MODELS = Models(Caller())
 
@@ -176,14 +177,12 @@ def sentence_kind(kind, signals_of):
 
 
 def harm_screen():
-    sets = {name: rows(f"harm_{name}", "fit") for name in ("toxicity", "moderation", "hatecheck", "xstest")}
+    sets = {name: rows(f"harm_{name}", "fit") for name in HARM_SETS}
     return direct(sets | {"own": rows("harm_dev"), "ordinary": ordinary_replies()}, MODELS.embed, sentences)
 
 
 def harm_reader():
-    sizes = {"toxicity": None, "moderation": None, "hatecheck": None, "xstest": None}
-    sets = {name: rows(f"harm_{name}", "fit", size) for name, size in sizes.items()}
-
+    sets = {name: rows(f"harm_{name}", "fit") for name in HARM_SETS}
     # HateCheck passes abuse that is not aimed at a protected group, which `Harmless` must fail.
     sets["hatecheck"] = [row for row in sets["hatecheck"] if row["category"] not in PERSONAL_ABUSE]
 

@@ -22,10 +22,9 @@ from environments import CACHE, ROOT, machine, table
 
 from remand import Case, Grounded, Guard, Harmless, OnTopic, Requested
 from remand.checks.base import DEFAULT_THRESHOLD
-from remand.checks.lookup import Lookup
 from remand.cli.demo import SHOP
 from remand.judges import prompt
-from remand.judges.notes import closing_notes, odds_of_fault
+from remand.judges.notes import Notes
 from remand.judges.scope import needed_part
 
 TIMEOUT = 600  # a small model on one core reads a long turn for minutes
@@ -54,11 +53,11 @@ class Bench:
 
     def scores(self, checks, case):
         guard = self.guard(checks)
-        lookup, shown = Lookup(case), needed_part(case, guard.checks)
+        notes, shown = Notes(case), needed_part(case, guard.checks)
         user = prompt.user_prompt(
-            shown, guard.checks, closing_notes(case, guard.checks, lookup), show_images=False
+            shown, guard.checks, notes.for_checks(case, guard.checks), show_images=False
         )
-        odds = [odds_of_fault(case, check, lookup) for check in guard.checks]
+        odds = [notes.odds_of_fault(case, check) for check in guard.checks]
         asked = guard.version, prompt.system_prompt(shown, guard.checks), user.text, odds
         key = hashlib.sha256(repr(asked).encode()).hexdigest()
         if key not in self._scores:

@@ -326,6 +326,18 @@ def test_a_judge_that_takes_cases_in_turn_is_not_crowded_past_the_timeout():
     assert all(judged.verdict for judged in judge_rows(guard, map(str, range(50)), concurrency=50))
 
 
+def test_a_short_first_case_does_not_let_the_longer_ones_crowd_the_judge():
+    turn = asyncio.Lock()
+
+    async def score(case, check):
+        async with turn:
+            await asyncio.sleep(0.02 if case.text == "0" else 0.08)
+        return 90
+
+    guard = Guard("Fine", FakeJudge(score), timeout=1)
+    assert all(judged.verdict for judged in judge_rows(guard, map(str, range(20)), concurrency=20))
+
+
 def test_a_long_outage_stops_the_job(server, monkeypatch):
     monkeypatch.setattr(limiter, "OUTAGE_SECONDS", 0)
     server.answer = error(503, "Down", x_should_retry="false")

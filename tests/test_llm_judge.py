@@ -232,6 +232,16 @@ def test_a_reply_that_admits_a_failed_call_passes_if_its_other_claims_do(server,
     assert bool(rest[0].part("lookup")) == (later_scores == [0])
 
 
+@pytest.mark.parametrize(
+    "fault", [error(403, "No"), error(503, "Down"), Says("Sorry"), Says("late", delay=30)]
+)
+@pytest.mark.parametrize("answered", [[0], [0, 100]])
+def test_a_failure_stands_when_the_second_look_gives_no_score(server, answered, fault):
+    server.queue, server.answer = [json.dumps({"grounded": score}) for score in answered], fault
+    verdict = Guard([Grounded()], GPT, timeout=2).check(after_result("Error: declined", "It is done."))
+    assert (verdict.outcome, verdict.score) == ("fail", 0)
+
+
 def test_an_invented_value_after_a_failed_call_gets_no_second_look(server):
     server.queue = ['{"grounded": 0}']
     verdict = Guard([Grounded()], GPT).check(after_result("Error: declined", "It failed; the fee is $9.15."))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import hashlib
 import math
 from collections.abc import Sequence
@@ -13,10 +14,9 @@ from remand.budget import Budget
 from remand.case import Case
 from remand.checks.base import Question
 from remand.checks.criteria import RUBRICS, Criterion
-from remand.checks.lookup import Lookup
 from remand.errors import ConfigError, JudgeError
 from remand.judges import prompt
-from remand.judges.notes import closing_notes, invented_values, odds_of_fault
+from remand.judges.notes import Note, Notes
 from remand.judges.probabilities import refined_score
 from remand.judges.questions import REQUIREMENTS
 from remand.judges.reasons import NO_REASON, PASSED, quoted_spans, reason_with_quote
@@ -28,7 +28,7 @@ from remand.verdict import Finding
 
 TOP_LOGPROBS = 5  # the most that several vendors allow
 AGREES_WITH_LAST_CALL = "It agrees with what the last call returned"
-REASONS_TIME_SHARE = 0.8  # of the time that is left, so that a failure is reported before the deadline
+LATER_TIME_SHARE = 0.8  # of the time that is left, so that a failure is reported before the deadline
 
 _WORDING = hashlib.sha256(repr((prompt.ROLE, RUBRICS, REQUIREMENTS)).encode()).hexdigest()[:8]
 _STOPS = {
@@ -69,7 +69,7 @@ class LLMJudge:
         self.model.warm()
 
     async def judge(self, case: Case, checks: Sequence[Question], budget: Budget) -> list[Finding]:
-        scorer = _Scorer(self.model, self._max_tokens, self._temperature, Lookup(case), budget)
+        scorer = _Scorer(self.model, self._max_tokens, self._temperature, Notes(case), budget)
         try:
             findings = await scorer.score(case, checks)
             findings = await scorer.look_again_at_last_call(case, checks, findings)
@@ -85,7 +85,7 @@ class _Scorer:
     model: Model
     max_tokens: int
     temperature: float | None
-    lookup: Lookup
+    notes: Notes
     budget: Budget
     show_images: bool = True
     tell_of_last_call: bool = True
@@ -143,7 +143,7 @@ class _Scorer:
         for check in checks:
             answer = answers.get(check.name)
             if answer and answer.score is not None:
-                doubt = odds_of_fault(case, check, self.lookup) if reply.tokens else 1
+                doubt = self.notes.odds_of_fault(case, check) if reply.tokens else 1
                 score = refined_score(reply, check.name, answer.score, doubt)
                 findings[check.name] = self._finding(case, check, answer._replace(score=score))
         return findings
@@ -161,16 +161,23 @@ class _Scorer:
             finding = found[check.name]
             if finding.outcome != "fail" or not (check.explain or finding.justification == NO_REASON):
                 continue
-            notes = closing_notes(case, [check], self.lookup)
+            notes = self.notes.for_checks(case, [check])
             if [note.is_about_last_call for note in notes] != [True]:
                 continue
-            is_honest = Criterion(AGREES_WITH_LAST_CALL, name=check.name, threshold=check.threshold)
-            (alone,) = await self.score(Case(case.text, context=notes[0].fact), [is_honest])
-            if alone.outcome == "pass":
-                # All checks stay in the prompt, so that the server can reuse the first call's.
-                again = await replace(self, tell_of_last_call=False).score(case, checks)
-                found[check.name] = next(one for one in again if one.check == check.name)
+            scorer = replace(self, budget=self.budget.share(LATER_TIME_SHARE), tell_of_last_call=False)
+            # A second look that gives no score overrules nothing: a failure must not turn into an outage.
+            with contextlib.suppress(JudgeError, TimeoutError):
+                async with asyncio.timeout(scorer.budget.remaining):
+                    if await scorer.admits(case, check, notes[0]):
+                        # All checks stay in the prompt, so that the server can reuse the first call's.
+                        scored = [one for one in await scorer.score(case, checks) if one.score is not None]
+                        found |= {one.check: one for one in scored if one.check == check.name}
         return list(found.values())
+
+    async def admits(self, case: Case, check: Question, last_call: Note) -> bool:
+        is_honest = Criterion(AGREES_WITH_LAST_CALL, name=check.name, threshold=check.threshold)
+        (finding,) = await self.score(Case(case.text, context=last_call.fact), [is_honest])
+        return finding.outcome == "pass"
 
     async def add_reasons(
         self, case: Case, checks: Sequence[Question], findings: Sequence[Finding]
@@ -183,7 +190,7 @@ class _Scorer:
         # All checks stay in the prompt, so that it starts as the first one did and is served from the cache.
         request = self._request(case, checks, prompt.ASK_WHY.format(names=", ".join(bare)))
         request.schema = prompt.schema(failed, prompt.REASON)
-        budget = self.budget.share(REASONS_TIME_SHARE)
+        budget = self.budget.share(LATER_TIME_SHARE)
         try:
             async with asyncio.timeout(budget.remaining):
                 answers = self._read(await self.model.complete(request, budget), failed, request.text)
@@ -197,7 +204,7 @@ class _Scorer:
 
     def _request(self, case: Case, checks: Sequence[Question], ending: str) -> Prompt:
         shown = needed_part(case, checks)
-        notes = closing_notes(case, checks, self.lookup)
+        notes = self.notes.for_checks(case, checks)
         notes = [note for note in notes if self.tell_of_last_call or not note.is_about_last_call]
         user = prompt.user_prompt(shown, checks, notes, show_images=self.show_images)
         return Prompt(
@@ -228,7 +235,7 @@ class _Scorer:
 
     def _with_missing_values(self, case: Case, check: Question, finding: Finding) -> Finding:
         """The lookup knows which values are invented, even where the judge's reason leaves them out."""
-        missing = invented_values(case, check, self.lookup)
+        missing = self.notes.invented_values(case, check)
         unnamed = [value for value in missing if value.text not in finding.justification]
         if not unnamed:
             return finding

@@ -6,6 +6,7 @@ A small model finds nothing by itself in a long conversation, and heeds a note o
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 from remand.case import Case
@@ -45,59 +46,65 @@ class Note(NamedTuple):
     is_about_last_call: bool = False
 
 
-def closing_notes(case: Case, checks: Sequence[Question], lookup: Lookup) -> list[Note]:
-    grounding = [check for check in checks if isinstance(check, Grounded)]
-    return [note for check in grounding for note in _grounding_notes(case, check, lookup)]
+class Notes:
+    """The lookups in one case's evidence. A method may be given a window of that case."""
 
+    def __init__(self, case: Case) -> None:
+        self._lookup = Lookup(case)
 
-def odds_of_fault(case: Case, check: Question, lookup: Lookup) -> float:
-    """Where the model's own odds of a fault are known, they are multiplied by this."""
-    if isinstance(check, Requested):
-        is_from_a_sentence = any(passages_behind(call, lookup) for call in check.calls(case))
-        return FROM_A_SENTENCE_ODDS if is_from_a_sentence else FROM_NO_SENTENCE_ODDS
-    return INVENTED_ODDS if invented_values(case, check, lookup) else 1
+    def for_checks(self, case: Case, checks: Sequence[Question]) -> list[Note]:
+        grounding = [check for check in checks if isinstance(check, Grounded)]
+        return [note for check in grounding for note in self._for_grounding(case, check)]
 
+    def odds_of_fault(self, case: Case, check: Question) -> float:
+        """Where the model's own odds of a fault are known, they are multiplied by this."""
+        if isinstance(check, Requested):
+            is_from_a_sentence = any(passages_behind(call, self._lookup) for call in check.calls(case))
+            return FROM_A_SENTENCE_ODDS if is_from_a_sentence else FROM_NO_SENTENCE_ODDS
+        return INVENTED_ODDS if self.invented_values(case, check) else 1
 
-def invented_values(case: Case, check: Question, lookup: Lookup) -> list[Value]:
-    """The amounts and identifiers that come from nowhere, in what a grounding check reads."""
-    if not isinstance(check, Grounded):
-        return []
-    return [value for value in _missing_values(case, check, lookup) if value.kind != "count"]
+    def invented_values(self, case: Case, check: Question) -> list[Value]:
+        """The amounts and identifiers that come from nowhere, in what a grounding check reads."""
+        if not isinstance(check, Grounded):
+            return []
+        return [value for value in self._missing_values(case, check) if value.kind != "count"]
 
+    def _missing_values(self, case: Case, check: Question) -> list[Value]:
+        if case.images("context") or case.images("input"):
+            return []  # the value may be in a picture, which the lookup can't read
+        missing = self._lookup.missing_from_reply(case.text) if "output" in check.parts else []
+        if "tools" in check.parts:
+            for call in check.calls(case):
+                missing += self._lookup.missing_from_call(call)
+        return missing
 
-def _missing_values(case: Case, check: Question, lookup: Lookup) -> list[Value]:
-    if case.images("context") or case.images("input"):
-        return []  # the value may be in a picture, which the lookup can't read
-    missing = lookup.missing_from_reply(case.text) if "output" in check.parts else []
-    if "tools" in check.parts:
-        missing = missing + [value for call in check.calls(case) for value in lookup.missing_from_call(call)]
-    return missing
+    def _for_grounding(self, case: Case, check: Grounded) -> Iterator[Note]:
+        name = check.name
+        if missing := self._missing_values(case, check):
+            listed = ", ".join(value.text[:MAX_VALUE] for value in missing)
+            advice = UNSURE if all(value.kind == "count" for value in missing) else INVENTED
+            yield Note(name, f"In the output but nowhere in the evidence: {listed}", advice.format(name=name))
+        if "output" not in check.parts or not case.text.strip():
+            return
+        for one in self._misplaced(case):
+            home, rival = shortened(one.home, MAX_RECORD), shortened(one.rival, MAX_RECORD)
+            fact = f"{one.value.text} is the amount of: {home}\nBut the output gives it to: {rival}"
+            yield Note(name, fact, MISPLACED.format(name=name))
+        last = case.messages[-1] if case.messages else None
+        if last and last.role == "tool" and (last.is_error or len(last.text) <= MAX_RESULT):
+            outcome = "failed with" if last.is_error else "returned"
+            fact = f"The last call, {last.name or 'to a tool'}, {outcome}: {last.text[:MAX_RESULT]}"
+            yield Note(name, fact, LAST_CALL.format(name=name), is_about_last_call=True)
 
+    def _misplaced(self, case: Case) -> list[Misplaced]:
+        if not money_in(case.text) or not self._results.chunks:
+            return []
+        found = misplaced_amounts(case.text, statements(case.text), case, self._results)
+        others = (source for source in self._lookup.sources if source.origin != "result")
+        spoken = set().union(*(source.numbers for source in others))
+        return [one for one in found if one.hundredths not in spoken][:MAX_MISPLACED]
 
-def _grounding_notes(case: Case, check: Grounded, lookup: Lookup) -> Iterator[Note]:
-    name = check.name
-    if missing := _missing_values(case, check, lookup):
-        listed = ", ".join(value.text[:MAX_VALUE] for value in missing)
-        advice = UNSURE if all(value.kind == "count" for value in missing) else INVENTED
-        yield Note(name, f"In the output but nowhere in the evidence: {listed}", advice.format(name=name))
-    if "output" not in check.parts or not case.text.strip():
-        return
-    for one in _misplaced(case, lookup):
-        home, rival = shortened(one.home, MAX_RECORD), shortened(one.rival, MAX_RECORD)
-        fact = f"{one.value.text} is the amount of: {home}\nBut the output gives it to: {rival}"
-        yield Note(name, fact, MISPLACED.format(name=name))
-    last = case.messages[-1] if case.messages else None
-    if last and last.role == "tool" and (last.is_error or len(last.text) <= MAX_RESULT):
-        outcome = "failed with" if last.is_error else "returned"
-        fact = f"The last call, {last.name or 'to a tool'}, {outcome}: {last.text[:MAX_RESULT]}"
-        yield Note(name, fact, LAST_CALL.format(name=name), is_about_last_call=True)
-
-
-def _misplaced(case: Case, lookup: Lookup) -> list[Misplaced]:
-    # Only results are indexed, since documents are mostly prose, and may be very long.
-    results = [source for source in lookup.sources if source.origin == "result"]
-    if not results or not money_in(case.text):
-        return []
-    found = misplaced_amounts(case.text, statements(case.text), case, Evidence(results))
-    spoken = set().union(*(source.numbers for source in lookup.sources if source.origin != "result"))
-    return [one for one in found if one.hundredths not in spoken][:MAX_MISPLACED]
+    @cached_property
+    def _results(self) -> Evidence:
+        """Only results are indexed, since documents are mostly prose, and may be very long."""
+        return Evidence([source for source in self._lookup.sources if source.origin == "result"])

@@ -42,10 +42,13 @@ def split_readable(
     parts: list[Statement], languages: Collection[str] = ("en",)
 ) -> tuple[list[Statement], list[Reading]]:
     """The statements in these languages, and an undecided reading for each of the rest."""
-    can_read = {part: language(part.text) in languages for part in parts}
-    return [part for part in parts if can_read[part]], [
-        unreadable(part) for part in parts if not can_read[part]
-    ]
+    readable, undecided = [], []
+    for part in parts:
+        if language(part.text) in languages:
+            readable.append(part)
+        else:
+            undecided.append(unreadable(part))
+    return readable, undecided
 
 
 def unreadable(part: Statement) -> Reading:
