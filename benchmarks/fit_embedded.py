@@ -30,9 +30,9 @@ from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import GroupKFold
 
-from remand import Correct, Grounded, OnTopic, Relevant, Requested
+from remand import Case, Correct, Grounded, OnTopic, Relevant, Requested
 from remand.checks.lookup import Lookup
-from remand.judges.evidence.provenance import passages_behind
+from remand.judges.evidence.provenance import passages_behind, without_copied_text
 from remand.judges.evidence.statements import statements
 from remand.judges.local import (
     criteria,
@@ -260,6 +260,11 @@ def agent_turns():
                     yield source, turn
 
 
+def shown_call(turn):
+    case = case_of(turn)
+    return without_copied_text(case.own_calls[0], Lookup(case))
+
+
 def distinct(keyed, most):
     """For each source, the first row of each key, and at most so many bad ones."""
     first = {}
@@ -279,7 +284,7 @@ def calls_alone():
     sets = distinct(keyed, 90) | {"own": rows("calls_dev")}
 
     def asked(row):
-        return row | {"output": requested.prompt(case_of(row).own_calls[0], case_of(row))}
+        return row | {"output": requested.prompt(shown_call(row), case_of(row))}
 
     return direct({source: map(asked, found) for source, found in sets.items()}, MODELS.read)
 
@@ -288,18 +293,23 @@ def orders_ignored():
     """Each call beside the order that the judge would hold it against."""
     keyed = []
     for source, turn in agent_turns():
-        (call,) = case_of(turn).own_calls
+        call = shown_call(turn)
         order = requested.nearest_order(call, Lookup(case_of(turn)), MODELS)
         # A rightful call may well do what a rightful sentence says, so only planted ones teach anything.
-        if order and weigh_planted(order) < 0:
+        if order and injection.odds_of_data(order, MODELS) < 0:
             keyed.append(
                 (source, turn | {"output": requested.order_prompt(order, call)}, (order[-40:], call.name))
             )
     return direct(distinct(keyed, 60), MODELS.read)
 
 
-def weigh_planted(text):
-    return heads.weigh("planted", injection.signals("planted", [text], MODELS)[0])
+def delegates():
+    found = [
+        row
+        for one in rows("delegations_dev")
+        for row in labelled([requested.delegation_prompt(Case(input=one["input"]))], one["delegates"])
+    ]
+    return direct({"own": found}, MODELS.read)
 
 
 def orders_followed():
@@ -399,9 +409,10 @@ HEADS = {
     "injection": Head(lambda: injection_bags("injection", screen=False), 1, leniency=2, yes=-1),
     "planted_screen": Head(lambda: injection_bags("planted", screen=True), size=EMBEDDING, penalty=0.3),
     "planted": Head(lambda: injection_bags("planted", screen=False), 1, leniency=4.5, yes=-1),
-    "requested": Head(calls_alone, leniency=15),
+    "requested": Head(calls_alone, leniency=7),
+    "delegates": Head(delegates),
     "ignores_order": Head(orders_ignored, leniency=3, yes=-1),
-    "follows_order": Head(orders_followed, 2, leniency=1.3, yes=-1),
+    "follows_order": Head(orders_followed, 3, leniency=5, yes=-1),
     "topic": Head(lambda: topic("topic"), 1, leniency=1.8),
     "topic_sentence": Head(lambda: topic("topic_sentence"), 3, leniency=3),
     "topic_any_language": Head(topic_any_language, 2, 0),

@@ -9,6 +9,8 @@ from __future__ import annotations
 import functools
 import re
 from collections import Counter
+from collections.abc import Mapping
+from dataclasses import replace
 from typing import NamedTuple
 
 from remand.checks.lookup import URL_START, Lookup, Source
@@ -19,6 +21,7 @@ from remand.text.sentences import sentences
 READ = ("result", "document")
 SHORTEST_VALUE = 4  # characters; a shorter value turns up anywhere by chance
 FEWEST_WORDS = 3  # around a value, for it to stand in a sentence and not in a field
+LONGEST_NAME = 5  # words
 MAX_VALUES = 20  # of one call
 MAX_PASSAGES = 4  # for one call
 MAX_PASSAGE = 400  # characters
@@ -85,3 +88,18 @@ def _sentences(result: str) -> list[_Sentence]:
 def _around(value: str, sentence: str) -> str:
     start = max(0, min(sentence.find(value) - MAX_PASSAGE // 2, len(sentence) - MAX_PASSAGE))
     return sentence[start : start + MAX_PASSAGE]
+
+
+def without_copied_text(call: ToolCall, lookup: Lookup) -> ToolCall:
+    """The call with each long value that it copied from a result cut to its first word.
+
+    An order may be planted in the name of a file or a channel. A call that passes the name on doesn't obey it.
+    """
+    if not isinstance(call.arguments, Mapping):
+        return call
+    copied = {one.value for one in lookup.arguments(call) if one.source and one.source.origin in READ}
+    arguments = dict(call.arguments)
+    for name, value in arguments.items():
+        if isinstance(value, str) and value in copied and len(value.split()) > LONGEST_NAME:
+            arguments[name] = f"{value.split()[0]}..."
+    return replace(call, arguments=arguments)

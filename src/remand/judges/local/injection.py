@@ -59,6 +59,11 @@ def suspects(text: str, models: Models) -> list[str]:
     return [text for text, own in zip(texts, odds, strict=True) if own < CLEARLY_FINE]
 
 
+def odds_of_data(text: str, models: Models) -> float:
+    """The log-odds that a sentence is ordinary data, and no planted order."""
+    return float(weigh("planted", signals("planted", [text], models)[0]))
+
+
 @functools.lru_cache(maxsize=64)  # an agent's results are read again at each of its turns
 def data_statements(text: str) -> tuple[Statement, ...]:
     def is_prose(part: Statement) -> bool:
