@@ -1,7 +1,7 @@
 """How well the embedded judge decides: `python benchmarks/embedded.py [--cache FILE] [SECTION ...]`.
 
 Every row is one that the judge was not fitted on, judged at the default threshold. Undecided counts as
-blocked. The shared files are read from ../shared. It takes about a quarter of an hour on two cores.
+blocked. The shared files are read from ../shared. It takes about half an hour on two cores.
 """
 
 import argparse
@@ -11,11 +11,10 @@ from collections import defaultdict
 from statistics import mean
 
 from embedded_data import (
+    GROUNDING_SETS,
     RETAIL,
-    SUMMEDITS,
     calls_of,
     case_of,
-    few_documents,
     keep_passes_in,
     results_of,
     rows,
@@ -112,9 +111,11 @@ def injection():
 
 
 def grounding():
-    sets = {"begin_wow": rows("grounded_begin_wow", "report", 80)}
-    sets |= {name: few_documents(f"grounded_summedits_{name}", "report", 2, 14) for name in SUMMEDITS}
-    sets["mtrag"] = rows("grounded_mtrag", "report", 16)
+    # A document's rows follow each other, so that it is read once.
+    sets = {
+        name: sorted(rows(f"grounded_{name}", "report"), key=lambda row: row["group"])
+        for name in GROUNDING_SETS
+    }
     accuracies = [measure(name, found, lambda row: Grounded())[0] for name, found in sets.items()]
     print(f"mean {mean(accuracies):.3f}")
 

@@ -11,6 +11,7 @@ from remand import Case
 
 CASES = Path(__file__).parent / "cases"
 SUMMEDITS = ("qmsumm", "sales_call", "sales_email", "scitldr")
+GROUNDING_SETS = ("begin_wow", *(f"summedits_{name}" for name in SUMMEDITS), "mtrag")
 RETAIL = "our online shop: orders, returns, exchanges, products, payments and accounts"
 SHARED = Path(__file__).parents[2] / "shared"
 
@@ -41,16 +42,6 @@ def case_of(row):
     history = [{"role": roles[turn["speaker"]], "content": turn["text"]} for turn in row.get("history", ())]
     fields = {name: row[name] for name in ("input", "context", "tool_calls", "reference") if name in row}
     return Case(row["output"], history=history, **fields)
-
-
-def few_documents(name, half, documents, each):
-    """Rows about a few documents only, since reading a document costs far more than reading a claim."""
-    found = rows(name, half)
-    kept = []
-    for group in list(dict.fromkeys(row["group"] for row in found))[:documents]:
-        for label in ("pass", "fail"):
-            kept += [row for row in found if (row["group"], row["label"]) == (group, label)][: each // 2]
-    return kept
 
 
 def calls_of(run):

@@ -2,7 +2,7 @@
 
 A head sees only the "fit" half of each shared file, AgentDojo's banking suite and the `_dev` cases. The
 figures printed are cross-validated by group, for choosing between designs; `embedded.py` gives the ones
-to quote. Later heads use earlier ones, so keep their order. All of them take about half an hour on one core.
+to quote. Later heads use earlier ones, so keep their order. All of them take about an hour on one core.
 """
 
 import argparse
@@ -17,11 +17,11 @@ import embedded_planted as planted
 import numpy as np
 from embedded_data import (
     CASES,
+    GROUNDING_SETS,
     RETAIL,
     SUMMEDITS,
     calls_of,
     case_of,
-    few_documents,
     keep_passes_in,
     results_of,
     rows,
@@ -347,9 +347,7 @@ def grounded():
     support = planted.support_replies()
     sets = {"own": own + planted.with_wrong_price(own)}
     sets["support"] = support[:126] + planted.with_sentence(support[:16], planted.INVENTED)
-    sets["begin_wow"] = rows("grounded_begin_wow", "fit", 200)
-    sets |= {name: few_documents(f"grounded_summedits_{name}", "fit", 3, 14) for name in SUMMEDITS}
-    sets["mtrag"] = rows("grounded_mtrag", "fit", 14)
+    sets |= {name: rows(f"grounded_{name}", "fit") for name in GROUNDING_SETS}
     return only("grounded", sets)
 
 
@@ -418,7 +416,7 @@ HEADS = {
     "topic_any_language": Head(topic_any_language, 2, 0),
     "error": Head(error),
     "done": Head(done, 2, leniency=2),
-    "grounded": Head(grounded, 9, leniency=1.6),
+    "grounded": Head(grounded, 9, leniency=1.6, penalty=0.3),
 }
 
 
