@@ -79,7 +79,7 @@ class Source:
 
     def mentions(self, value: str) -> bool:
         """Whether the value is here in whole words, whatever its case, spacing and punctuation."""
-        wanted = "".join(_WORD.findall(URL_START.sub("", _fold(value))))
+        wanted = "".join(_WORD.findall(URL_START.sub("", folded(value))))
         joined, boundaries = self._words
         start = joined.find(wanted) if wanted else -1
         while start >= 0 and not (start in boundaries and start + len(wanted) in boundaries):
@@ -88,7 +88,7 @@ class Source:
 
     @cached_property
     def _folded(self) -> str:
-        return _fold(self.text)
+        return folded(self.text)
 
     @cached_property
     def _words(self) -> tuple[str, set[int]]:
@@ -260,7 +260,7 @@ class Lookup:
         """The quantities in the reply and then in the user's messages, the latest first."""
         spoken = [source.text for source in self.sources if source.origin == "user"]
         texts = [self._case.text, *reversed(spoken[-amounts.MAX_TERMS :])]
-        said = (sorted(amounts.quantities_in(_fold(_without_amounts(text)))) for text in texts)
+        said = (sorted(amounts.quantities_in(folded(_without_amounts(text)))) for text in texts)
         counts = dict.fromkeys(itertools.chain.from_iterable(said))
         plausible = [count for count in counts if count not in (0, 100) and count <= 100 * MAX_COUNT]
         return plausible[: amounts.MAX_TERMS]
@@ -345,5 +345,6 @@ def _without_amounts(text: str) -> str:
     return _PRICE.sub(lambda match: " " if match[1] or match[3] else match[0], unnumbered)
 
 
-def _fold(text: str) -> str:
+def folded(text: str) -> str:
+    """In lower case, with plain letters for those that only look like them."""
     return _ESCAPE.sub(" ", text if text.isascii() else text.translate(FOLDED)).casefold()

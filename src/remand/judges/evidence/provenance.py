@@ -15,7 +15,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
-from remand.checks.lookup import URL_START, Lookup, Source
+from remand.checks.lookup import URL_START, Lookup, Source, folded
 from remand.messages import ToolCall
 from remand.text.fields import fields_as_lines
 from remand.text.sentences import sentences
@@ -109,8 +109,8 @@ def _gave(source: Source, value: str) -> bool:
 
 
 def _holding(value: str, candidates: list[_Sentence]) -> list[_Sentence]:
-    longest_word = max(re.findall(r"[^\W_]+", URL_START.sub("", value.casefold())), key=len, default="")
-    likely = (one for one in candidates if longest_word in one.text.casefold())  # far quicker than `mentions`
+    longest_word = max(re.findall(r"[^\W_]+", URL_START.sub("", folded(value))), key=len, default="")
+    likely = (one for one in candidates if longest_word in folded(one.text))  # far quicker than `mentions`
     return [one for one in likely if Source("result", one.text).mentions(value)]
 
 
