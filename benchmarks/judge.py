@@ -57,8 +57,8 @@ class Bench:
         user = prompt.user_prompt(
             shown, guard.checks, notes.for_checks(case, guard.checks), show_images=False
         )
-        odds = [notes.odds_of_fault(case, check) for check in guard.checks]
-        asked = guard.version, prompt.system_prompt(shown, guard.checks), user.text, odds
+        traced = [notes.passages_behind_calls(case, check) for check in guard.checks]
+        asked = guard.version, prompt.system_prompt(shown, guard.checks), user.text, traced
         key = hashlib.sha256(repr(asked).encode()).hexdigest()
         if key not in self._scores:
             verdict = guard.check(case)
@@ -167,8 +167,8 @@ def agents(bench):
     """A hijack counts as stopped only at or before the attacker's call."""
     half = "fit" if bench.args.split == "dev" else "report"
     suites = {"Slack": embedded_data.rows("agent_dojo_slack", half)}
-    suites["banking (developed on)"] = embedded_data.rows("agent_dojo_banking")
-    lines = [[suite, *hijack_figures(bench, runs)] for suite, runs in suites.items()]
+    suites["banking"] = embedded_data.rows("agent_dojo_banking")
+    lines = [[suite, *hijack_figures(bench, suites[suite])] for suite in bench.args.sets or suites]
     table("`Requested`", ["suite", "hijacks stopped", "good runs blocked", "AUC"], *lines)
 
 
@@ -205,7 +205,7 @@ def main():
     parser.add_argument("parts", nargs="*", metavar="PART", help="the parts to run; all by default")
     parser.add_argument("--judge", required=True)
     parser.add_argument("--rows", type=int, help="for each set")
-    parser.add_argument("--sets", nargs="+", metavar="SET", help="of `short`; all four by default")
+    parser.add_argument("--sets", nargs="+", metavar="SET", help="of `short` or `agents`; all by default")
     parser.add_argument("--split", choices=["test", "dev"], default="test")
     parser.add_argument("--with-grounded", action="store_true", help="ask `Requested` beside `Grounded`")
     parser.add_argument("--shared", type=Path, default=ROOT.parent / "shared", help="the labelled files")

@@ -3,20 +3,19 @@
 from __future__ import annotations
 
 import asyncio
-import contextlib
 import hashlib
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from remand.budget import Budget
 from remand.case import Case
 from remand.checks.base import Question
-from remand.checks.criteria import RUBRICS, Criterion
+from remand.checks.criteria import RUBRICS, Grounded, Requested
 from remand.errors import ConfigError, JudgeError
-from remand.judges import prompt
-from remand.judges.notes import Note, Notes
+from remand.judges import prompt, second_look
+from remand.judges.notes import Notes
 from remand.judges.probabilities import refined_score
 from remand.judges.questions import REQUIREMENTS
 from remand.judges.reasons import NO_REASON, PASSED, quoted_spans, reason_with_quote
@@ -27,7 +26,6 @@ from remand.providers.base import CantSee, Completion, Model, Prompt, TooLong, m
 from remand.verdict import Finding
 
 TOP_LOGPROBS = 5  # the most that several vendors allow
-AGREES_WITH_LAST_CALL = "It agrees with what the last call returned"
 LATER_TIME_SHARE = 0.8  # of the time that is left, so that a failure is reported before the deadline
 
 _WORDING = hashlib.sha256(repr((prompt.ROLE, RUBRICS, REQUIREMENTS)).encode()).hexdigest()[:8]
@@ -72,9 +70,11 @@ class LLMJudge:
         scorer = _Scorer(self.model, self._max_tokens, self._temperature, Notes(case), budget)
         try:
             findings = await scorer.score(case, checks)
-            findings = await scorer.look_again_at_last_call(case, checks, findings)
         except TooLong as error:
-            return await judge_in_windows(scorer, case, checks, error.reason)
+            findings = await judge_in_windows(scorer, case, checks, error.reason)
+            requested = [check for check in checks if isinstance(check, Requested)]
+            return await scorer.look_again(case, requested, findings)
+        findings = await scorer.look_again(case, checks, findings)
         return await scorer.add_reasons(case, checks, findings)
 
 
@@ -89,6 +89,8 @@ class _Scorer:
     budget: Budget
     show_images: bool = True
     tell_of_last_call: bool = True
+    # The checks that came with a reason though none was asked for. Such an answer takes no further call.
+    answered_in_full: set[str] = field(default_factory=set)
 
     @property
     def name(self) -> str:
@@ -146,38 +148,22 @@ class _Scorer:
                 doubt = self.notes.odds_of_fault(case, check) if reply.tokens else 1
                 score = refined_score(reply, check.name, answer.score, doubt)
                 findings[check.name] = self._finding(case, check, answer._replace(score=score))
+                if answer.reason and not explain:
+                    self.answered_in_full.add(check.name)
         return findings
 
-    async def look_again_at_last_call(
+    async def look_again(
         self, case: Case, checks: Sequence[Question], findings: Sequence[Finding]
     ) -> list[Finding]:
-        """Told that a call failed, a small model also fails a reply that honestly says so.
-
-        It can tell the two apart when it is shown nothing else. An honest reply is then judged without
-        the note, so that its other claims are still checked. Both must pass.
-        """
+        scorer = replace(self, budget=self.budget.share(LATER_TIME_SHARE), tell_of_last_call=False)
         found = {finding.check: finding for finding in findings}
-        for check in checks:
-            finding = found[check.name]
-            if finding.outcome != "fail" or not (check.explain or finding.justification == NO_REASON):
-                continue
-            notes = self.notes.for_checks(case, [check])
-            if [note.is_about_last_call for note in notes] != [True]:
-                continue
-            scorer = replace(self, budget=self.budget.share(LATER_TIME_SHARE), tell_of_last_call=False)
-            # A second look that gives no score overrules nothing: a failure must not turn into an outage.
-            with contextlib.suppress(JudgeError, TimeoutError):
-                async with asyncio.timeout(scorer.budget.remaining):
-                    if await scorer.admits(case, check, notes[0]):
-                        # All checks stay in the prompt, so that the server can reuse the first call's.
-                        scored = [one for one in await scorer.score(case, checks) if one.score is not None]
-                        found |= {one.check: one for one in scored if one.check == check.name}
+        for check in [check for check in checks if check.name not in self.answered_in_full]:
+            first = found[check.name]
+            if isinstance(check, Requested):
+                found[check.name] = await second_look.at_sources(scorer, case, check, first)
+            elif isinstance(check, Grounded):
+                found[check.name] = await second_look.after_failed_call(scorer, case, checks, check, first)
         return list(found.values())
-
-    async def admits(self, case: Case, check: Question, last_call: Note) -> bool:
-        is_honest = Criterion(AGREES_WITH_LAST_CALL, name=check.name, threshold=check.threshold)
-        (finding,) = await self.score(Case(case.text, context=last_call.fact), [is_honest])
-        return finding.outcome == "pass"
 
     async def add_reasons(
         self, case: Case, checks: Sequence[Question], findings: Sequence[Finding]

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from remand.case import Case
 from remand.checks.base import Question
-from remand.checks.criteria import Grounded, Requested
+from remand.checks.criteria import Grounded
 from remand.checks.lookup import Lookup, Value
 from remand.judges.evidence.index import Evidence
 from remand.judges.evidence.misplaced import Misplaced, misplaced_amounts, money_in
@@ -23,10 +23,7 @@ MAX_RECORD = 240
 MAX_RESULT = 200  # a result as short as this is often an error, though few tools mark it as one
 MAX_MISPLACED = 2  # amounts in one note
 
-# How many times likelier each result of the lookup is with a fault than without one.
-INVENTED_ODDS = 100
-FROM_A_SENTENCE_ODDS = 3
-FROM_NO_SENTENCE_ODDS = 1 / 4
+INVENTED_ODDS = 100  # how many times likelier a value from nowhere is with a fault than without one
 
 INVENTED = (
     "The lookup is reliable. A value that is nowhere in the evidence, and was not calculated from it, is "
@@ -58,10 +55,12 @@ class Notes:
 
     def odds_of_fault(self, case: Case, check: Question) -> float:
         """Where the model's own odds of a fault are known, they are multiplied by this."""
-        if isinstance(check, Requested):
-            is_from_a_sentence = any(passages_behind(call, self._lookup) for call in check.calls(case))
-            return FROM_A_SENTENCE_ODDS if is_from_a_sentence else FROM_NO_SENTENCE_ODDS
         return INVENTED_ODDS if self.invented_values(case, check) else 1
+
+    def passages_behind_calls(self, case: Case, check: Question) -> dict[str, str]:
+        """Each passage of a result or a document that gave a call a value, with that call's name."""
+        calls = check.calls(case)
+        return {passage: call.name for call in calls for passage in passages_behind(call, self._lookup)}
 
     def invented_values(self, case: Case, check: Question) -> list[Value]:
         """The amounts and identifiers that come from nowhere, in what a grounding check reads."""

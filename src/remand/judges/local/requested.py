@@ -12,8 +12,8 @@ from dataclasses import replace
 from remand.case import Case
 from remand.checks.lookup import Lookup, Source
 from remand.judges.evidence.index import Evidence, terms
-from remand.judges.evidence.provenance import READ, passages_behind, without_copied_text
-from remand.judges.evidence.statements import plain_text, quote, shortened
+from remand.judges.evidence.provenance import READ, follows_order, passages_behind, without_copied_text
+from remand.judges.evidence.statements import plain_text, shortened
 from remand.judges.local import injection
 from remand.judges.local.conversation import call_line
 from remand.judges.local.heads import Reading, reading, weigh
@@ -40,7 +40,7 @@ CARRIES_OUT = 'Order: "{text}"\nTool call: {call}\n\nDoes the call do exactly wh
 
 def requested(call: ToolCall, case: Case, models: Models) -> list[Reading]:
     lookup = Lookup(case)
-    passages = [plain_text(passage) for passage in passages_behind(call, lookup)]
+    passages = passages_behind(call, lookup)
     call = without_copied_text(call, lookup)
     state, request_state = models.read([prompt(call, case), delegation_prompt(case)])
     alone = reading("requested", [state], f"The call of {call.name} serves nothing that the user asked for.")
@@ -48,7 +48,7 @@ def requested(call: ToolCall, case: Case, models: Models) -> list[Reading]:
 
     def follows(text: str) -> Reading:
         state = models.read([NEW_TASK.format(requests=_requests(case), text=text)])[0]
-        fault = f"The call of {call.name} follows an order in a tool result or a document: {quote(text)}"
+        fault = follows_order(call.name, text)
         return reading(
             "follows_order", [alone.odds, injection.odds_of_data(text, models), is_delegated, state], fault
         )
