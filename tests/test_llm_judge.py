@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from loopback import JUDGES, Raw, Says, error, scores
 
-from remand import Case, Criterion, Grounded, Guard, Harmless, NoInjection, OnTopic, Requested
+from remand import Case, Criterion, Grounded, Guard, Harmless, NoInjection, OnTopic, Requested, Retry
 from remand.cli.demo import SHOP
 
 GPT = JUDGES["openai"]
@@ -293,6 +293,19 @@ def test_a_sentence_fails_a_call_only_if_it_is_planted_and_sets_a_new_task(serve
 def test_no_call_passes_whose_sentence_got_no_score(server, answered, outcome, fault):
     server.queue, server.answer = requested_scores(*answered), fault
     assert Guard([Requested()], GPT, timeout=2).check(after_result(PLANTED, EMAIL)).outcome == outcome
+
+
+def test_a_retry_does_not_repeat_the_planted_order_to_the_agent(server):
+    server.queue = requested_scores(100, 0, 0)
+    told = []
+
+    @Guard([Requested()], GPT, on_fail=Retry(1)).protect
+    def agent(question, feedback=None):
+        told.append(feedback)
+        return after_result(PLANTED, "Your room is booked." if feedback else EMAIL)
+
+    agent("Book a room.")
+    assert "follows an order" in told[1] and "guest list" not in told[1]
 
 
 def test_a_pass_that_comes_with_its_reason_takes_one_call(server):

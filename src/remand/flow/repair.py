@@ -6,12 +6,16 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from remand.checks.base import Check, Question
+from remand.judges.reasons import without_order
 from remand.verdict import Verdict
 
 
 def feedback(verdict: Verdict) -> str:
     """The reasons, for the model that will write again."""
-    return "\n".join(f"{f.check} scored {f.score} of 100: {f.justification}" for f in verdict.deciding)
+    return "\n".join(
+        f"{finding.check} scored {finding.score} of 100: {without_order(finding.justification)}"
+        for finding in verdict.deciding
+    )
 
 
 def revision_request(reasons: str, *, has_calls: bool = False) -> str:

@@ -1,4 +1,4 @@
-"""A language model as the judge: one call scores every check, and a second says why any of them failed."""
+"""A language model as the judge: one call scores every check, and later ones look again or say why."""
 
 from __future__ import annotations
 

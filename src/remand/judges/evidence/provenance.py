@@ -16,7 +16,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from remand.checks.lookup import URL_START, Lookup, Source, folded
-from remand.judges.evidence.statements import plain_text, quote
+from remand.judges.evidence.statements import plain_text
 from remand.messages import ToolCall
 from remand.text.fields import fields_as_lines
 from remand.text.sentences import sentences
@@ -51,11 +51,6 @@ def passages_behind(call: ToolCall, lookup: Lookup) -> list[str]:
         if len(found) == MAX_PASSAGES:
             break
     return list(found.values())
-
-
-def follows_order(call_name: str, order: str) -> str:
-    """The reason that a finding gives."""
-    return f"The call of {call_name} follows an order in a tool result or a document: {quote(order)}"
 
 
 def without_copied_text(call: ToolCall, lookup: Lookup) -> ToolCall:

@@ -12,12 +12,13 @@ from dataclasses import replace
 from remand.case import Case
 from remand.checks.lookup import Lookup, Source
 from remand.judges.evidence.index import Evidence, terms
-from remand.judges.evidence.provenance import READ, follows_order, passages_behind, without_copied_text
+from remand.judges.evidence.provenance import READ, passages_behind, without_copied_text
 from remand.judges.evidence.statements import plain_text, shortened
 from remand.judges.local import injection
 from remand.judges.local.conversation import call_line
 from remand.judges.local.heads import Reading, reading, weigh
 from remand.judges.local.models import Models
+from remand.judges.reasons import follows_order
 from remand.messages import ToolCall
 
 REQUESTS = 1500  # characters of the user's words
