@@ -7,13 +7,13 @@ export PYTHONDONTWRITEBYTECODE =
 demo: .venv-demo/ready
 	.venv-demo/bin/remand demo
 
-# The models use every core themselves, so their tests run on their own.
+# The models' tests would slow the others past their time limits, so they run afterwards, one to a core.
 test: .venv-test/ready
 ifdef ARGS
 	.venv-test/bin/pytest $(ARGS)
 else
 	.venv-test/bin/pytest -n 2 --dist loadfile -m "not models and not installs"
-	.venv-test/bin/pytest -m "models and not installs"
+	OMP_NUM_THREADS=1 .venv-test/bin/pytest -n 2 --dist worksteal -m "models and not installs"
 endif
 
 lint: .venv-test/ready
