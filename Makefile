@@ -1,5 +1,6 @@
 # Each target builds its own environment; only Python and make are needed.
 PYTHON ?= python3
+MODEL_WORKERS ?= 0
 export PYTHONDONTWRITEBYTECODE =
 
 .PHONY: demo test lint judge judge-benchmark
@@ -7,13 +8,13 @@ export PYTHONDONTWRITEBYTECODE =
 demo: .venv-demo/ready
 	.venv-demo/bin/remand demo
 
-# The models' tests would slow the others past their time limits, so they run afterwards, one to a core.
+# The models' tests would slow the others past their time limits, so they run afterwards.
 test: .venv-test/ready
 ifdef ARGS
 	.venv-test/bin/pytest $(ARGS)
 else
 	.venv-test/bin/pytest -n 2 --dist loadfile -m "not models and not installs"
-	OMP_NUM_THREADS=1 .venv-test/bin/pytest -n 2 --dist worksteal -m "models and not installs"
+	.venv-test/bin/pytest -n $(MODEL_WORKERS) --dist worksteal -m "models and not installs"
 endif
 
 lint: .venv-test/ready
