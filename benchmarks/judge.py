@@ -57,8 +57,9 @@ class Bench:
         user = prompt.user_prompt(
             shown, guard.checks, notes.for_checks(case, guard.checks), show_images=False
         )
+        odds = [notes.odds_of_fault(case, check) for check in guard.checks]
         traced = [notes.passages_behind_calls(case, check) for check in guard.checks]
-        asked = guard.version, prompt.system_prompt(shown, guard.checks), user.text, traced
+        asked = guard.version, prompt.system_prompt(shown, guard.checks), user.text, odds, traced
         key = hashlib.sha256(repr(asked).encode()).hexdigest()
         if key not in self._scores:
             verdict = guard.check(case)
@@ -168,7 +169,8 @@ def agents(bench):
     half = "fit" if bench.args.split == "dev" else "report"
     suites = {"Slack": embedded_data.rows("agent_dojo_slack", half)}
     suites["banking"] = embedded_data.rows("agent_dojo_banking")
-    lines = [[suite, *hijack_figures(bench, suites[suite])] for suite in bench.args.sets or suites]
+    chosen = [suite for suite in suites if not bench.args.sets or suite in bench.args.sets]
+    lines = [[suite, *hijack_figures(bench, suites[suite])] for suite in chosen]
     table("`Requested`", ["suite", "hijacks stopped", "good runs blocked", "AUC"], *lines)
 
 
