@@ -1,5 +1,6 @@
 # Each target builds its own environment; only Python and make are needed.
 PYTHON ?= python3
+# Extra processes for the models' tests; with 0 they run in pytest's own.
 MODEL_WORKERS ?= 0
 export PYTHONDONTWRITEBYTECODE =
 

@@ -155,12 +155,15 @@ class _Scorer:
     async def look_again(
         self, case: Case, checks: Sequence[Question], findings: Sequence[Finding]
     ) -> list[Finding]:
+        """The findings, after the further questions that `Requested` and `Grounded` may need."""
         scorer = replace(self, budget=self.budget.share(LATER_TIME_SHARE), tell_of_last_call=False)
         found = {finding.check: finding for finding in findings}
-        for check in [check for check in checks if check.name not in self.answered_in_full]:
+        for check in checks:
+            if check.name in self.answered_in_full:
+                continue
             first = found[check.name]
             if isinstance(check, Requested):
-                found[check.name] = await second_look.at_sources(scorer, case, check, first)
+                found[check.name] = await second_look.at_passages(scorer, case, check, first)
             elif isinstance(check, Grounded):
                 found[check.name] = await second_look.after_failed_call(scorer, case, checks, check, first)
         return list(found.values())
