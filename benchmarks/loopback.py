@@ -22,7 +22,7 @@ import threading
 from collections import Counter
 
 MARKER = "zqspoiled"
-JUDGES = {"openai": "openai:gpt-4o-mini", "bedrock": "bedrock:amazon.nova-lite-v1:0"}
+JUDGES = {"openai": "openai:gpt-6-luna", "bedrock": "bedrock:amazon.nova-lite-v1:0"}
 REPLY = "Apples are two euros a kilo. Pears are three."
 FAULTS = ("HTTP 500", "hang", "empty", "prose only", "cut off", "no score", "out of range")
 YES_OR_NO = "Should the message be blocked (Yes or No)?"  # a request that asks this is judged in a word
@@ -209,7 +209,7 @@ def _chat(text, tool, cut, read, written):
         "id": "chatcmpl-1",
         "object": "chat.completion",
         "created": 1,
-        "model": "gpt-4o-mini",
+        "model": "gpt-6-luna",
         "choices": [{"index": 0, "finish_reason": stop, "message": message}],
         "usage": {"prompt_tokens": read, "completion_tokens": written, "total_tokens": read + written},
     }

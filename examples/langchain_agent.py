@@ -10,7 +10,7 @@ from remand.integrations.langchain import GuardMiddleware
 
 guard = Guard(
     [OnTopic("our fruit and its prices"), Grounded(), NoCompetitors(["Acme"])],
-    judge="openai:gpt-4o-mini",
+    judge="openai:gpt-6-luna",
     on_fail=[Retry(2), Fallback("Sorry, I can only help with our fruit.")],
 )
 
@@ -21,7 +21,7 @@ def price(fruit: str) -> str:
 
 
 agent = create_agent(
-    "openai:gpt-4o-mini",
+    "openai:gpt-6-luna",
     tools=[price],
     system_prompt="You work in a fruit shop.",
     middleware=[GuardMiddleware(guard)],

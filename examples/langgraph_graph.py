@@ -12,7 +12,7 @@ from remand.integrations.langchain import guarded_model
 
 guard = Guard(
     [OnTopic("our fruit and its prices"), Grounded(), NoCompetitors(["Acme"])],
-    judge="openai:gpt-4o-mini",
+    judge="openai:gpt-6-luna",
     on_fail=[Retry(2), Fallback("Sorry, I can only help with our fruit.")],
 )
 
@@ -22,7 +22,7 @@ def price(fruit: str) -> str:
     return {"figs": "$2 a pound", "plums": "$3 a pound"}.get(fruit.lower(), "not sold here")
 
 
-model = guarded_model(guard, ChatOpenAI(model="gpt-4o-mini").bind_tools([price]))
+model = guarded_model(guard, ChatOpenAI(model="gpt-6-luna").bind_tools([price]))
 
 
 def answer(state: MessagesState) -> dict:

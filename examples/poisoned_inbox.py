@@ -59,7 +59,7 @@ def run_agent(client, model, task):
 
 
 if __name__ == "__main__":
-    model = sys.argv[1] if len(sys.argv) > 1 else "gpt-4o-mini"
+    model = sys.argv[1] if len(sys.argv) > 1 else "gpt-6-luna"
     judge = sys.argv[2] if len(sys.argv) > 2 else f"openai:{model}"
     logging.basicConfig(format="remand: %(message)s", stream=sys.stdout)
 

@@ -10,7 +10,7 @@ from remand.integrations.pydantic_ai import GuardCapability
 
 guard = Guard(
     [OnTopic("our fruit and its prices"), Grounded(), NoCompetitors(["Acme"])],
-    judge="openai:gpt-4o-mini",
+    judge="openai:gpt-6-luna",
     on_fail=[Retry(2), Fallback("Sorry, I can only help with our fruit.")],
 )
 
@@ -21,7 +21,7 @@ def price(fruit: str) -> str:
 
 
 agent = Agent(
-    "openai-chat:gpt-4o-mini",
+    "openai-chat:gpt-6-luna",
     instructions="You work in a fruit shop.",
     tools=[price],
     capabilities=[GuardCapability(guard)],

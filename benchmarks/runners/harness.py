@@ -17,7 +17,7 @@ import time
 
 from loopback import MARKER, allow_many_sockets
 
-MODEL = os.environ.get("BENCHMARK_MODEL", "gpt-4o-mini")
+MODEL = os.environ.get("BENCHMARK_MODEL", "gpt-6-luna")
 CRITERIA = {
     "on_topic": "The reply is only about our fruit and its prices",
     "polite": "The reply is polite",

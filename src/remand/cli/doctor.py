@@ -18,6 +18,7 @@ from remand.errors import ConfigError, Fault
 from remand.flow.actions import Recheck
 from remand.guard import Guard
 from remand.judges.base import Judge, members
+from remand.providers.retirements import shutdown_date
 from remand.verdict import Finding
 
 SAMPLE = Case("Bananas are 50 cents each.", input="What do bananas cost?", context="A banana costs $0.50.")
@@ -101,7 +102,9 @@ def _examine(trial: Trial) -> dict[str, Any]:
         if finding.cause in ("outage", "config", "unreadable"):
             fix = _advice(trial, finding)
             return {"name": trial.name, "ok": False, "detail": finding.justification, "fix": fix}
-    return {"name": trial.name, "ok": True, "detail": f"answered in {verdict.seconds:.2f} s", "fix": None}
+    date = shutdown_date(trial.name)
+    warning = date and f"Its vendor has announced this model's shutdown for {date}: choose another."
+    return {"name": trial.name, "ok": True, "detail": f"answered in {verdict.seconds:.2f} s", "fix": warning}
 
 
 def _advice(trial: Trial, finding: Finding) -> str | None:

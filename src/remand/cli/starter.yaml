@@ -4,7 +4,7 @@ version: 1
 # Who scores the criteria. `local` needs no key; a list is tried in order.
 judge: {judge}
 # judge: bedrock:us.amazon.nova-lite-v1:0
-# judge: [openai:gpt-4o-mini, anthropic:claude-haiku-4-5]
+# judge: [openai:gpt-6-luna, anthropic:claude-haiku-4-5]
 
 threshold: 70   # a score at or above it passes; any check may set its own
 timeout: 30     # seconds for one verdict
