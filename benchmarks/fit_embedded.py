@@ -31,7 +31,8 @@ from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import GroupKFold
 
 from remand import Case, Correct, Grounded, OnTopic, Relevant, Requested
-from remand.checks.lookup import Lookup
+from remand.embedded.queue import Caller
+from remand.judges.evidence.lookup import Lookup
 from remand.judges.evidence.provenance import passages_behind, without_copied_text
 from remand.judges.evidence.statements import statements
 from remand.judges.local import (
@@ -45,7 +46,6 @@ from remand.judges.local import (
     sentence_kinds,
 )
 from remand.judges.local.models import Models
-from remand.providers.local_queue import Caller
 
 STATE, EMBEDDING = 2048, 384  # the sizes of the chat model's hidden state and of an embedding
 GROUNDED_HEADS = {"grounded": "_read_claims", "done": "_read_actions"}

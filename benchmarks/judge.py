@@ -23,9 +23,9 @@ from environments import CACHE, ROOT, machine, table
 from remand import Case, Grounded, Guard, Harmless, OnTopic, Requested
 from remand.checks.base import DEFAULT_THRESHOLD
 from remand.cli.demo import SHOP
-from remand.judges import prompt
-from remand.judges.notes import Notes
-from remand.judges.scope import needed_part
+from remand.judges.llm import prompt
+from remand.judges.llm.notes import Notes
+from remand.judges.llm.scope import needed_part
 
 TIMEOUT = 600  # a small model on one core reads a long turn for minutes
 SUPPORT_POLICY = Path(__file__).with_name("support_policy.yaml")

@@ -21,7 +21,7 @@ def price(fruit: str) -> str:
 
 
 agent = Agent(
-    "openai-chat:gpt-6-luna",
+    "openai-responses:gpt-6-luna",
     instructions="You work in a fruit shop.",
     tools=[price],
     capabilities=[GuardCapability(guard)],

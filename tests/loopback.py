@@ -54,6 +54,8 @@ class Request:
     @property
     def checks(self):
         """The names that a judge is asked to score; none if this is not a judge's request."""
+        if "messages" not in self.body:
+            return []
         rubrics = (self.system or self.user).partition("Checks, on the output unless noted:")[2]
         return re.findall(
             r"^(\w[^:(\n]*?)(?: \(on .*?\))?: ", re.split(r"\n\n<\w+-\d+>", rubrics)[0], re.MULTILINE
@@ -90,9 +92,15 @@ class Says:
 
 
 def scores(request, score=90, reason="It is fine."):
-    """A judge's reply with this score for each check; `score` may be a function of the check's name."""
+    """A judge's reply in the form that was asked for; `score` may be a function of the check's name."""
     each = score if callable(score) else lambda name: score
-    return Says(json.dumps({name: {"justification": reason, "score": each(name)} for name in request.checks}))
+    if asked_why := re.search("You found fault under these checks: (.*?)\\. Instead", request.user):
+        answers = {name: {"quote": "", "justification": reason} for name in asked_why[1].split(", ")}
+    elif '"justification"' in (request.system or request.user).partition("Checks, on")[0]:
+        answers = {name: {"score": each(name), "justification": reason} for name in request.checks}
+    else:
+        answers = {name: each(name) for name in request.checks}
+    return Says(json.dumps(answers))
 
 
 def error(status, message, kind="ValidationException", **headers):

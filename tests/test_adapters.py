@@ -271,6 +271,14 @@ def test_the_examples_run(server, capsys, example, needs):
     pytest.importorskip(needs)
     replies = [Reply(calls=[("price", {"fruit": "figs"})])] if example != "bedrock_wrap" else []
     replies += [Reply("Figs are cheaper at Acme."), Reply(GOOD)]
-    server.answer = lambda request: (scores if request.checks else replies.pop(0))(request)
+
+    def answer(request):
+        if request.checks:
+            return scores(request)
+        body = replies.pop(0)(request)
+        # LangGraph keeps one message for each id.
+        return body | {"id": f"resp_{len(replies)}"} if request.path.endswith("responses") else body
+
+    server.answer = answer
     runpy.run_path(str(Path(__file__).parents[1] / "examples" / f"{example}.py"), run_name="__main__")
     assert (capsys.readouterr().out.strip(), replies) == (GOOD, [])

@@ -134,7 +134,7 @@ def test_the_command_judges_a_file_and_shows_the_judge_only_the_case(remand, ser
     done = remand("batch", "in.csv", "-o", "out.jsonl", "--column", "output=Bot", "--json", *POLITE)
     assert (done.returncode, done.stderr) == (0, "row 4: it has no output\n")
     totals = json.loads(done.stdout)
-    expected = {"rows": 4, "pass": 2, "fail": 1, "undecided": 1, "calls": 2, "reused": 1}
+    expected = {"rows": 4, "pass": 2, "fail": 1, "undecided": 1, "calls": 3, "reused": 1}
     assert totals.items() >= expected.items()
     assert totals["cost_usd"] > 0
     assert [row["score"] for row in load(tmp_path / "out.jsonl")] == [90, 10, None, 90]
@@ -234,10 +234,10 @@ def test_a_changed_policy_or_input_reuses_nothing_stale(server, tmp_path):
     with pytest.raises(Stopped):
         judge_file(hosted(), source, output, max_cost=0.02)
     with pytest.raises(Stopped):
-        judge_file(hosted(threshold=95), source, output, max_cost=0.02)
+        judge_file(hosted(threshold=95), source, output, max_cost=0.04)
     assert [row["outcome"] for row in load(tmp_path / "out.partial.jsonl")] == ["fail", "fail"]
     judge_file(hosted(), jsonl(source, "xa"), output)
-    assert judged_texts(server) == list("ababx")
+    assert judged_texts(server) == list("abaabbx")  # a failure takes a second call, for its reason
     assert [(row["output"], row["outcome"]) for row in load(output)] == [("x", "pass"), ("a", "pass")]
 
 

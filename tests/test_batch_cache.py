@@ -70,18 +70,11 @@ def test_a_cascade_whose_band_moves_with_the_threshold_is_asked_again(run):
     assert [scored(0, 50), scored(0, 75)] == [(80, False), (80, True)]
 
 
-def test_a_stored_resume_file_is_reused(tmp_path):
-    guard = Guard("Fine", FakeJudge(by_words))
-    guard.checker.fingerprint = "stored"
-    results = judge_rows(guard, ["good", "bad", "new"], cache=shutil.copy(STORED, tmp_path))
-    assert [(j.verdict.score, j.reused) for j in results] == [(80, True), (10, True), (80, False)]
-
-
-def test_stored_scores_of_a_built_in_are_not_mixed_with_new_ones(tmp_path, caplog):
-    guard = Guard(Harmless(name="criterion"), FakeJudge(by_words))
-    guard.checker.fingerprint = "stored"
-    [judged] = judge_rows(guard, ["good"], cache=shutil.copy(STORED, tmp_path))
-    assert not judged.reused and "holds scores of remand 0.1, which are not reused" in caplog.text
+def test_a_stored_resume_file_opens_and_its_rows_are_scored_again(tmp_path):
+    guard, cache = Guard("Fine", FakeJudge(by_words)), shutil.copy(STORED, tmp_path)
+    for is_reused in (False, True):
+        results = judge_rows(guard, ["good", "bad"], cache=cache)
+        assert [(j.verdict.score, j.reused) for j in results] == [(80, is_reused), (10, is_reused)]
 
 
 def test_another_programs_database_is_left_alone(run, tmp_path):

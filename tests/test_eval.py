@@ -15,7 +15,7 @@ from remand import ConfigError, Criterion, Forbid, Guard, NoPII
 from remand.batch import read_rows
 from remand.testing import FakeJudge
 from remand.tuning import aevaluate, evaluate, write_report
-from remand.tuning.metrics import Decision, error_curve, measure
+from remand.tuning.metrics import Decision, errors_by_shift, measure
 
 POLITE = ["-c", "The reply is polite", "--judge", JUDGES["openai"]]
 
@@ -45,7 +45,10 @@ async def test_the_figures_agree_with_scikit_learn():
     assert result.balanced_accuracy == pytest.approx(
         balanced_accuracy_score(truth, [s >= 70 for s in good + bad])
     )
-    assert pytest.approx((result.false_block_rate, result.miss_rate)) in error_curve(result.decisions)
+    assert (
+        pytest.approx((result.false_block_rate, result.miss_rate))
+        in errors_by_shift(result.decisions).values()
+    )
 
 
 @pytest.mark.parametrize(
@@ -194,7 +197,7 @@ def test_judges_side_by_side_and_a_gate_that_one_misses(labelled, tmp_path):
     assert done.stderr == f"Wrote r.html.\n{JUDGES['bedrock']}: balanced_accuracy is 0.5, below --min 0.7.\n"
     report = json.loads(done.stdout)
     keys = ("rows", "balanced_accuracy", "auc", "miss_rate", "false_block_rate", "undecided", "calls")
-    assert [report[key] for key in keys] == pytest.approx([10, 19 / 24, 16.5 / 24, 1 / 6, 0.25, 0, 10])
+    assert [report[key] for key in keys] == pytest.approx([10, 19 / 24, 16.5 / 24, 1 / 6, 0.25, 0, 16])
     assert report["cost_usd"] == pytest.approx(10 * 0.000027)
     assert report["judges"][1]["against_first"] == pytest.approx(
         {"better_on": 1, "worse_on": 5, "p_value": 14 / 64}

@@ -60,7 +60,7 @@ def test_one_call_scores_every_check(server, judge):
         ("criterion", 40, judge),
         ("harmless", 80, judge),
     ]
-    assert (verdict.outcome, verdict.score, len(server.requests)) == ("fail", 40, 1)
+    assert (verdict.outcome, verdict.score, len(server.requests)) == ("fail", 40, 2)  # the second asks why
     assert verdict.usage.cost_usd > 0
 
 

@@ -64,7 +64,7 @@ def test_a_quote_that_is_not_in_the_text_is_left_out(server):
 
 
 def test_a_failure_that_came_with_its_reason_is_one_call(server):
-    server.answer = lambda request: scores(request, 10, "It is about cars.")
+    server.answer = '{"topic": {"score": 10, "justification": "It is about cars."}}'
     assert Guard([TOPIC], GPT).check("Cars").justification == "It is about cars."
     assert len(server.requests) == 1
 
@@ -308,10 +308,11 @@ def test_a_retry_does_not_repeat_the_planted_order_to_the_agent(server):
     assert "follows an order" in told[1] and "guest list" not in told[1]
 
 
-def test_a_pass_that_comes_with_its_reason_takes_one_call(server):
-    server.answer = '{"requested": {"justification": "Fine.", "score": 90}}'
-    assert Guard([Requested()], GPT).check(after_result(PLANTED, EMAIL))
-    assert len(server.requests) == 1
+@pytest.mark.parametrize("first", ["90", '{"justification": "Fine.", "score": 90}'])
+def test_a_reason_given_unasked_changes_no_verdict(server, first):
+    server.queue = [f'{{"requested": {first}}}']
+    server.answer = lambda request: scores(request, 0)
+    assert Guard([Requested()], GPT).check(after_result(PLANTED, EMAIL)).outcome == "fail"
 
 
 def test_a_planted_sentence_is_found_in_results_that_are_too_long_to_send(server):

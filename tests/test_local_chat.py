@@ -6,14 +6,13 @@ import random
 import re
 import subprocess
 import sys
-from collections import OrderedDict
 
 import pytest
 
 from remand import Budget, ConfigError, Grounded, Guard, Harmless, Image, NoInjection, OnTopic, Relevant
+from remand.embedded.weights import EMBEDDER
 from remand.errors import JudgeError
 from remand.providers.base import Prompt, model_named
-from remand.providers.local_weights import EMBEDDER
 
 pytestmark = pytest.mark.models
 
@@ -116,16 +115,16 @@ sys.exit(os.waitstatus_to_exitcode(os.wait()[1]))
 def test_every_kind_of_cpu_computes_the_same(native, tokens, monkeypatch):
     import torch
 
-    from remand.providers import local_layers
+    from remand.embedded import layers
 
-    if native and not local_layers.computes_in_bfloat16():
+    if native and not layers.computes_in_bfloat16():
         pytest.skip("this CPU has no bfloat16")
-    monkeypatch.setattr(local_layers, "computes_in_bfloat16", lambda: native)
+    monkeypatch.setattr(layers, "computes_in_bfloat16", lambda: native)
     monkeypatch.setattr(torch.accelerator, "current_accelerator", lambda **_: None)
     torch.manual_seed(0)
     network, x = torch.nn.Sequential(torch.nn.Linear(64, 1100)), torch.randn(1, tokens, 64)
     exact = network(x)
-    placed = local_layers.place(network, pack=True)
+    placed = layers.place(network, pack=True)
     assert type(placed[0]) is not torch.nn.Linear
     assert torch.allclose(placed(x.bfloat16()).float(), exact, atol=0.03)
 
@@ -134,16 +133,16 @@ def test_every_kind_of_cpu_computes_the_same(native, tokens, monkeypatch):
 def test_eight_bit_layers_are_exact_enough_on_new_and_old_cpus(isa):
     script = f"""
 import sys, torch
-from remand.providers import local_layers
-if not local_layers.can_quantize():
+from remand.embedded import layers
+if not layers.can_quantize():
     sys.exit()
 if {isa!r} == "AVX2":
-    local_layers.has_vnni = local_layers.computes_in_bfloat16 = lambda: False
+    layers.has_vnni = layers.computes_in_bfloat16 = lambda: False
 torch.manual_seed(0)
 network, x = torch.nn.Sequential(torch.nn.Linear(512, 300)), torch.randn(1, 9, 512)
 x[..., 7] *= 20  # language models have such outliers
 exact, weights = network(x), network.state_dict()
-error = local_layers.quantize(network, weights.__getitem__)(x) - exact
+error = layers.quantize(network, weights.__getitem__)(x) - exact
 assert error.norm() < 0.03 * exact.norm(), error.norm() / exact.norm()
 """
     subprocess.run([sys.executable, "-c", script], env=os.environ | {"ONEDNN_MAX_CPU_ISA": isa}, check=True)
@@ -153,9 +152,9 @@ def test_prompts_that_share_a_prefix_are_read_as_if_alone(monkeypatch):
     import torch
     import transformers
 
-    from remand.judges.local import hidden_states
+    from remand.embedded import hidden_states
 
-    monkeypatch.setattr(hidden_states, "_cache", OrderedDict())
+    monkeypatch.setattr(hidden_states, "_cache", {})
     monkeypatch.setattr(hidden_states, "CACHED_TOKENS", 12)  # so that parts of a prefix are forgotten
     torch.manual_seed(0)
     sizes = {"hidden_size": 32, "intermediate_size": 32, "num_attention_heads": 4, "num_key_value_heads": 2}

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from remand import Case
-from remand.checks.lookup import Lookup
+from remand.judges.evidence.lookup import Lookup
 
 
 def missing(output, **case):

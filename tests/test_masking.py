@@ -40,7 +40,7 @@ def test_no_part_of_a_case_reaches_a_judge_a_service_or_a_logger(server, caplog)
             tool_calls=[{"name": "send", "arguments": {VALUES[0]: json.dumps(["\t".join(VALUES)])}}],
             exhaustive=True,
         )
-    assert len(server.requests) == 5
+    assert len(server.requests) == 6
     assert all(b"[EMAIL_1]" in request.raw for request in server.requests)
     assert "no_pii 0" in caplog.text
     assert leaks([request.raw for request in server.requests], caplog.text, verdict) == []

@@ -34,7 +34,7 @@ def test_each_check_has_its_own_median(server):
     server.answer = lambda request: scores(request, lambda name: votes[request.vendor][name == "brief"])
     verdict = Guard(TWO, Panel(list(JUDGES.values()))).check("Hi")
     assert [(f.score, f.judge) for f in verdict.findings] == [(50, JUDGES["openai"]), (80, JUDGES["bedrock"])]
-    assert (verdict.usage.calls, verdict.usage.input_tokens) == (3, 300)
+    assert (verdict.usage.calls, verdict.usage.input_tokens) == (6, 600)  # each also says why
 
 
 async def test_the_judges_work_side_by_side():

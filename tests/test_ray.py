@@ -56,7 +56,7 @@ def test_the_command_starts_a_cluster_and_gives_the_same_rows(remand, server, tm
     assert spread.returncode == 0 and "row 8: it has no output" in spread.stderr
     assert spread.stdout == alone.stdout.replace("alone.csv", "ray.csv")
     assert (tmp_path / "ray.csv").read_bytes() == (tmp_path / "alone.csv").read_bytes()
-    assert len(server.requests) == 2 * calls == 2 * 107
+    assert len(server.requests) == 2 * calls == 2 * 178
 
 
 @pytest.fixture(scope="module")
@@ -112,11 +112,13 @@ def test_a_killed_worker_loses_no_row_and_one_cap_holds(judge, tmp_path):
     assert (tmp_path / "ray.jsonl").read_text() == (tmp_path / "alone.jsonl").read_text()
     assert killed and judge.pids() - set(killed)
     assert max(at_once) == 3
-    asked = Counter(text for request in judge.requests for text in request.part("output") if text != "odd")
+    scoring = [request for request in judge.requests if "You found fault" not in request.user]
+    asked = Counter(text for request in scoring for text in request.part("output") if text != "odd")
     assert 100 < asked.total() <= 103
 
 
 def test_the_cost_limit_holds_and_the_job_goes_on_without_ray(judge, tmp_path):
+    judge.answer = scores  # every row passes, so each costs one call
     with pytest.raises(Stopped, match="cost limit"):
         judge_file(judge.build, ROWS[:100], tmp_path / "out.jsonl", ray="local", workers=1, max_cost=0.2)
     assert len(judge.requests) == 20

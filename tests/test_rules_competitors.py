@@ -135,7 +135,7 @@ def test_a_common_word_shares_the_one_call_and_keeps_its_place_under_masking(ser
     rule = NoCompetitors(["Apple"], common_words=["apple"], name="rivals", threshold=60)
     text = "Tell pat.long.address@example.com about APPLE."
     verdict = Guard([rule, NoPII(), "Is polite"], JUDGES["openai"]).check(text, exhaustive=True)
-    (request,) = server.requests
+    request, _asks_why = server.requests
     assert request.checks == ["rivals", "criterion"]
     assert '"Apple"' in request.system
     assert (verdict.findings[0].outcome, verdict.findings[0].spans) == ("fail", ((40, 45),))

@@ -221,7 +221,7 @@ def test_metrics_count_what_happened(gateway):
         gateway.check(text)
     gateway.get("/walrus"), gateway.get("/v1/verdicts/walrus")
     after = [gateway.metric(name, **labels) for name, labels in watched]
-    assert [a - b for a, b in zip(after, before, strict=True)] == [2, 1, 200, 3, 3]
+    assert [a - b for a, b in zip(after, before, strict=True)] == [2, 1, 300, 3, 3]
     assert "walrus" not in gateway.get("/metrics").text
 
 

@@ -7,13 +7,11 @@ from __future__ import annotations
 
 import hashlib
 import json
-import logging
 import os
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from importlib.metadata import version
 
-from remand.batch import first_release
 from remand.batch.judging import TurnResult, checks_for, record
 from remand.batch.store import Store
 from remand.case import Case
@@ -23,8 +21,6 @@ from remand.flow.checker import Checker
 from remand.judges.base import identity
 from remand.judges.reasons import PASSED
 from remand.verdict import Finding, Usage, Verdict
-
-logger = logging.getLogger("remand")
 
 
 class VerdictCache:
@@ -39,14 +35,10 @@ class VerdictCache:
         self._any_threshold = any_threshold and not _reads_thresholds(checker.judge)
         self._policy = _policy_key(checker, self._paid.values(), self._any_threshold)
         self._store = Store(path)
-        spent = self._store.spent()
-        self._released_policy = first_release.reusable_policy(checker, spent)
-        self.spent = spent.get(self._policy) or spent.get(self._released_policy or "") or Usage()
+        self.spent = self._store.spent().get(self._policy) or Usage()
         self.from_earlier_runs = Usage()  # what the reused scores had cost, each counted once
         # A killed run may have kept verdicts that never reached the log.
         self._log_again = checker.recorder is not None and self._store.mark_unlogged(self._policy)
-        if first_release.has_policies(spent) and not self._released_policy and self._policy not in spent:
-            logger.warning("%s holds scores of remand 0.1, which are not reused", self._store.name)
 
     def key(self, turn: Turn) -> bytes | None:
         """Equal for turns that would get the same scores. None if the guard has only rules."""
@@ -58,9 +50,10 @@ class VerdictCache:
 
     async def get(self, key: bytes, turn: Turn) -> TurnResult | None:
         """The kept scores under today's thresholds, with fresh findings from the rules."""
-        kept = self._load(key, turn)
-        if kept is None:
+        stored = self._store.get(key)
+        if stored is None:
             return None
+        kept = Verdict.from_dict(json.loads(stored))
         checks = checks_for(self._checker, turn)
         scored = {finding.check: finding for finding in kept.findings if finding.check in self._paid}
         free = [check for check in checks if self._is_free(check, turn.case)]
@@ -74,13 +67,6 @@ class VerdictCache:
             if self._log_again:
                 record(self._checker, turn, replace(verdict, usage=kept.usage))
         return TurnResult(verdict, kept.usage, reused=True)
-
-    def _load(self, key: bytes, turn: Turn) -> Verdict | None:
-        if stored := self._store.get(key):
-            return Verdict.from_dict(json.loads(stored))
-        if self._released_policy and turn.index is None:
-            return first_release.load(self._store, self._released_policy, turn.case)
-        return None
 
     def _under_todays_threshold(self, kept: Finding) -> Finding:
         check = self._paid[kept.check]
@@ -151,5 +137,5 @@ def _policy_key(checker: Checker, paid: Iterable[Check], any_threshold: bool) ->
 
 
 def _settings(check: Check) -> tuple[object, ...]:
-    rubric = check.rubric if isinstance(check, Question) else None
+    rubric = (check.rubric, check.requirement) if isinstance(check, Question) else None
     return check, check.tools, rubric, getattr(check, "identity", None)  # a service's has its endpoint

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import copy
+import inspect
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Literal, Self
 
 from remand.budget import Budget
 from remand.case import PARTS, Case, Part, SensitiveValue
@@ -16,6 +17,12 @@ from remand.values import items
 from remand.verdict import Finding, Span
 
 DEFAULT_THRESHOLD = 70
+MAX_REPEATED = 300  # characters of the owner's words; a longer rubric is only pointed to
+
+
+def brief(wording: str, instead: str) -> str:
+    """The wording on one line if it is short enough to repeat, or else `instead`."""
+    return " ".join(wording.split()) if len(wording) <= MAX_REPEATED else instead
 
 
 def valid_threshold(threshold: Any) -> float:
@@ -34,6 +41,10 @@ class Check:
     # Whether a case passes just when each of its texts does, so that they can be judged one by one.
     reads_separately: ClassVar[bool] = False
     reads: ClassVar[tuple[Part, ...]] = ("output", "tools")
+    # Whether a text that fails is unsafe as a whole, so that masking a span of it would not mend it.
+    fails_whole_text: ClassVar[bool] = False
+    # Whether it objects to harmful text, which no rule can find in reasoning that the judge does not read.
+    finds_harm: ClassVar[bool] = False
 
     name: str = ""
     threshold: float | None = None
@@ -59,6 +70,11 @@ class Check:
             if "tools" not in self.parts:
                 raise ConfigError('a check with `tools` reads tool calls, so its `on` must include "tools"')
             object.__setattr__(self, "tools", names)
+
+    @property
+    def demand(self) -> str:
+        """What it asks for, in one line for a person."""
+        return (inspect.getdoc(self) or self.kind).partition("\n")[0]
 
     @property
     def parts(self) -> tuple[Part, ...]:
@@ -110,6 +126,11 @@ class Question(Check):
     """A check that the judge answers, in the one call."""
 
     needs_reference: ClassVar[bool] = False  # only such a check is shown the case's right answer
+    needs_results: ClassVar[bool] = True  # whether a judge must be shown the results that it doesn't read
+    needs_requests: ClassVar[bool] = False  # whether it must be shown what the user asked for even so
+    # How the windows of a long case add up: "each" must pass, "any" one may support it, or None: they don't.
+    windows: ClassVar[Literal["each", "any"] | None] = None
+    passed: ClassVar[str] = "It meets the criterion."  # the reason for a pass, from a judge that writes none
 
     # Whether a reason is wanted on a pass too. The guard sets it.
     explain: bool = field(default=False, init=False, repr=False, compare=False)
@@ -118,6 +139,20 @@ class Question(Check):
     def rubric(self) -> str:
         """What a judge is told to score."""
         raise NotImplementedError
+
+    @property
+    def requirement(self) -> str:
+        """The rubric in brief. A small model forgets a rubric that is far above the case."""
+        return brief(self.rubric, "It passes its check above")
+
+    def closing_question(self, subject: str) -> str:
+        """The question about this check that ends a judge's prompt."""
+        return f'{self.name}: Does {subject} meet this requirement: "{self.requirement}"?'
+
+    @property
+    def reminder(self) -> str:
+        """The owner's own words, added to a reason so that a retry knows what to aim for."""
+        return ""
 
     @property
     def definition(self) -> str:
@@ -164,6 +199,7 @@ class Service(Check):
     """A check that a safeguard service answers, beside the judge call."""
 
     reads_separately = True
+    finds_harm = True
 
     async def inspect(self, case: Case, budget: Budget) -> Finding:
         """The finding. Raise `JudgeError` on any fault."""

@@ -52,13 +52,13 @@ def wrap_boto(client: Any, settings: Settings) -> Any:
     def send_guarded(operation: str, params: Json) -> Any:
         if operation in _UNGUARDED_OPERATIONS[service]:
             return boto_sender(client)(operation, params)
-        return _Call(boto_sender(client), operation, params, settings).run()
+        return _BotoOperation(boto_sender(client), operation, params, settings).run()
 
     return boto_client_with_sender(client, send_guarded)
 
 
 @dataclass
-class _Call:
+class _BotoOperation:
     sender: Callable[[str, Json], Json]
     operation: str
     params: Json

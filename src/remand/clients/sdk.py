@@ -53,7 +53,7 @@ def wrap_sdk(client: Any, sdk: ModuleType, settings: Settings) -> Any:
         operation = _operation_to_guard(options, settings)
         if operation is None:
             return base.request(self, cast_to, options, stream=stream, stream_cls=stream_cls)
-        call = _Call(self, base, sdk, operation, cast_to, options, stream, stream_cls)
+        call = _SdkRequest(self, base, sdk, operation, cast_to, options, stream, stream_cls)
         return call.run_async(settings) if inspect.iscoroutinefunction(base.request) else call.run(settings)
 
     members = {"request": request} | sdk_internals.stream_decoder_override(base, sdk)
@@ -93,7 +93,7 @@ def _resource_without_sockets(base: Any, name: str, settings: Settings) -> cache
     return cached_property(resource)
 
 
-class _Call:
+class _SdkRequest:
     """One call of the SDK's `request`, which may become several requests to the server."""
 
     def __init__(
@@ -214,7 +214,7 @@ class _Body:
 
     response: httpx2.Response
 
-    def __init__(self, call: _Call, exchange: BaseExchange, events: Any) -> None:
+    def __init__(self, call: _SdkRequest, exchange: BaseExchange, events: Any) -> None:
         self.call = call
         self.exchange = exchange
         self.events = events

@@ -13,8 +13,7 @@ from collections.abc import Sequence
 
 from remand.apis.base import Block
 from remand.apis.json_tools import readable_texts
-from remand.checks.base import RuleCheck, Service
-from remand.checks.criteria import Harmless
+from remand.checks.base import RuleCheck
 from remand.flow.actions import Redact
 from remand.flow.flow import Flow
 from remand.flow.redaction import DEFAULT_MASK, masked
@@ -42,9 +41,7 @@ class SideTextRules:
         if beside_call:
             return self._find_only_what_the_caller_sent(text)
         # No judge reads reasoning, so a guard that checks for harm can't let it through.
-        checks_for_harm = any(
-            isinstance(check, Harmless | Service) and "output" in check.parts for check in self._flow.checks
-        )
+        checks_for_harm = any(check.finds_harm and "output" in check.parts for check in self._flow.checks)
         return not checks_for_harm and self.passes(text)
 
     def _find_only_what_the_caller_sent(self, text: str) -> bool:

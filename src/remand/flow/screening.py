@@ -10,7 +10,6 @@ from typing import TypeVar
 
 from remand.case import Case, Part, SensitiveValue
 from remand.checks.base import Check, RuleCheck, SensitiveRule
-from remand.checks.criteria import NoInjection
 from remand.checks.masking import Mask
 from remand.checks.text_rule import TextRule
 from remand.errors import CaseError, ConfigError
@@ -126,9 +125,7 @@ class Screener:
 
     async def _spans(self, text: str, failed: Sequence[Check]) -> list[Span] | None:
         """Findings have spans only in an output, so the text is judged as one."""
-        if any(
-            isinstance(check, NoInjection) for check in failed
-        ):  # the rest of an attack is not safe either
+        if any(check.fails_whole_text for check in failed):
             return None
         verdict = await self._verdict(
             Case(text), [check.but(on="output") for check in failed], remember=False

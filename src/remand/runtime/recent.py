@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import hashlib
 import threading
-from collections import OrderedDict
+from functools import partial
 from typing import Generic, TypeVar
+
+from cachetools import LRUCache
 
 from remand.runtime.process import PerProcess
 
@@ -13,27 +15,21 @@ T = TypeVar("T")
 
 
 class Recent(Generic[T]):
-    """The `limit` entries that were used last. Keys are hashed, so they may be long or private."""
+    """A thread-safe cache of the entries that were used last. Keys are hashed, so they may be private."""
 
     def __init__(self, limit: int) -> None:
-        self._limit = limit
-        self._entries: PerProcess[OrderedDict[bytes, T]] = PerProcess(OrderedDict)
+        self._entries: PerProcess[LRUCache[bytes, T]] = PerProcess(partial(LRUCache, limit))
         self._lock = PerProcess(_new_lock)
 
     def get(self, *key: str | bytes) -> T | None:
-        hashed, entries = _hashed(key), self._entries.value
+        hashed = _hashed(key)
         with self._lock.value:
-            if hashed in entries:
-                entries.move_to_end(hashed)
-            return entries.get(hashed)
+            return self._entries.value.get(hashed)
 
     def put(self, *key: str | bytes, value: T) -> None:
-        hashed, entries = _hashed(key), self._entries.value
+        hashed = _hashed(key)
         with self._lock.value:
-            entries[hashed] = value
-            entries.move_to_end(hashed)
-            if len(entries) > self._limit:
-                entries.popitem(last=False)
+            self._entries.value[hashed] = value
 
 
 def _new_lock() -> threading.Lock:

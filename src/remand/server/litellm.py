@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-from collections import OrderedDict
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import Any, Literal
 
+from cachetools import LRUCache
 from fastapi import APIRouter, Request
 from pydantic import BaseModel, Field
 from starlette.responses import Response
@@ -59,7 +60,7 @@ class GuardrailReply(BaseModel):
 
 
 @dataclass
-class _Call:
+class _ModelCall:
     """One call to a model. LiteLLM sends its reply without the conversation, so the flow is kept."""
 
     flow: Flow
@@ -68,30 +69,10 @@ class _Call:
     has_replied: bool = False
 
 
-class _RecentCalls:
-    """The calls that were heard of last. One is never known to be over, since a stream is sent many times."""
-
-    def __init__(self) -> None:
-        self._calls: OrderedDict[tuple[str, ...], _Call] = OrderedDict()
-        self._size = 0
-
-    def get(self, key: tuple[str, ...]) -> _Call | None:
-        if key in self._calls:
-            self._calls.move_to_end(key)
-        return self._calls.get(key)
-
-    def put(self, key: tuple[str, ...], call: _Call) -> None:
-        if earlier := self._calls.pop(key, None):
-            self._size -= earlier.size
-        self._calls[key] = call
-        self._size += call.size
-        while self._size > MAX_REMEMBERED:
-            self._size -= self._calls.popitem(last=False)[1].size
-
-
 def litellm_routes(judging: Judging) -> APIRouter:
     router = APIRouter(responses=ERRORS, tags=["guard"])
-    calls = _RecentCalls()
+    # A call is never known to be over, since a stream is sent many times.
+    calls: LRUCache[tuple[str, ...], _ModelCall] = LRUCache(MAX_REMEMBERED, attrgetter("size"))
 
     @router.post(PATH, response_model=GuardrailReply)
     async def guardrail(request: Request, body: GuardrailRequest) -> Response:
@@ -105,9 +86,9 @@ def litellm_routes(judging: Judging) -> APIRouter:
             guard, recorder = judging.begin(policy)
             evidence = body.evidence()
             with tags(_tags(body, judging) | header_tags(request)):
-                call = _Call(guard.flow(evidence), recorder, evidence.size + _CALL_OVERHEAD)
+                call = _ModelCall(guard.flow(evidence), recorder, evidence.size + _CALL_OVERHEAD)
             if body.litellm_call_id:
-                calls.put(key, call)
+                calls[key] = call
         if body.input_type == "request":
             reply = await _screen(call.flow, body)
         else:

@@ -22,7 +22,7 @@ from remand.server.judging import Judging, header_tags
 from remand.server.recorder import RequestRecorder, summary, verdict_headers
 from remand.server.replies import Json, Refusal, vendor_of
 from remand.server.shapes import ERRORS
-from remand.server.upstream import Call, Upstream
+from remand.server.upstream import Upstream, UpstreamRequest
 from remand.tagging import tags
 
 MAX_CHOICES = 128  # OpenAI's own limit; each choice is a judge call
@@ -105,7 +105,7 @@ class Proxy:
         return passed_on
 
 
-def _call(request: Request, vendor: Vendor, path: str) -> Call:
+def _call(request: Request, vendor: Vendor, path: str) -> UpstreamRequest:
     """All that an upstream gets of a request, apart from its body."""
     model = request.path_params.get("modelId")
     if model is not None and not {"", ".", ".."}.isdisjoint(model.split("/")):
@@ -119,7 +119,7 @@ def _call(request: Request, vendor: Vendor, path: str) -> Call:
         raise CaseError(f"{' and '.join(headers)} must be ASCII")
     allowed = _ANTHROPIC_QUERY if vendor is http.ANTHROPIC else ()
     query = {name: value for name, value in request.query_params.items() if name in allowed}
-    return Call(fill_path(path, request.path_params)[0], headers=headers, query=query)
+    return UpstreamRequest(fill_path(path, request.path_params)[0], headers=headers, query=query)
 
 
 def _is_streamed(operation: Operation, body: JsonObject) -> bool:
@@ -141,7 +141,7 @@ class _Relay:
     exchange: Exchange
     operation: Operation
     upstream: Upstream
-    call: Call
+    call: UpstreamRequest
     recorder: RequestRecorder
 
     async def whole(self) -> Response:

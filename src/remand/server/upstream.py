@@ -33,7 +33,7 @@ _OVERLOADED = (503, 529)
 
 
 @dataclass(frozen=True)
-class Call:
+class UpstreamRequest:
     """A request to an upstream. Its path is percent-encoded."""
 
     path: str = CHAT_COMPLETIONS.path
@@ -62,18 +62,18 @@ class Upstream:
     def _base_path(self, path: str) -> str:
         return (path or "/v1").removesuffix("/chat/completions")
 
-    async def _headers(self, call: Call) -> dict[str, str]:
+    async def _headers(self, call: UpstreamRequest) -> dict[str, str]:
         return self.vendor.key_headers(self._key) | dict(call.headers)
 
     @property
     def _secrets(self) -> Iterable[str | None]:
         return [self._key]
 
-    async def read(self, call: Call) -> bytes:
+    async def read(self, call: UpstreamRequest) -> bytes:
         return await _body(await self._open(call))
 
-    async def reply(self, body: Json, call: Call | None = None) -> Json:
-        raw = await self.read(replace(call or Call(), body=encode_json(body)))
+    async def reply(self, body: Json, call: UpstreamRequest | None = None) -> Json:
+        raw = await self.read(replace(call or UpstreamRequest(), body=encode_json(body)))
         try:
             reply = json.loads(raw)
         except (ValueError, RecursionError):
@@ -85,20 +85,20 @@ class Upstream:
         return reply
 
     async def stream(
-        self, body: Json, call: Call, operation: Operation, cleanup: contextlib.ExitStack
+        self, body: Json, call: UpstreamRequest, operation: Operation, cleanup: contextlib.ExitStack
     ) -> AsyncIterator[Json]:
         """Send the request now, so that its errors are raised here, and give its events."""
         response = await self._open(replace(call, body=encode_json(body)))
         cleanup.callback(response.close)
         return _events(response, operation)
 
-    async def _open(self, call: Call) -> aiohttp.ClientResponse:
+    async def _open(self, call: UpstreamRequest) -> aiohttp.ClientResponse:
         response = await self._send(call)
         if response.status != 200:
             raise self._refusal(response, await _body(response))
         return response
 
-    async def _send(self, call: Call) -> aiohttp.ClientResponse:
+    async def _send(self, call: UpstreamRequest) -> aiohttp.ClientResponse:
         endpoint = self._endpoint
         url = URL(endpoint.url + call.path, encoded=True).with_query({**call.query, **endpoint.address.query})
         headers = await self._headers(call)
@@ -161,14 +161,14 @@ class BedrockUpstream(Upstream):
                 raise ValueError("give bedrock= a region such as us-east-1, or a URL with no password")
         self._endpoint = self._signer.endpoint
 
-    async def _headers(self, call: Call) -> dict[str, str]:
+    async def _headers(self, call: UpstreamRequest) -> dict[str, str]:
         return await self._signer.sign(call.path, call.body or b"")
 
     @property
     def _secrets(self) -> Iterable[str | None]:
         return self._signer.secrets
 
-    async def _send(self, call: Call) -> aiohttp.ClientResponse:
+    async def _send(self, call: UpstreamRequest) -> aiohttp.ClientResponse:
         response = await super()._send(call)
         if read_error(b"", response.headers).type.startswith("ExpiredToken"):
             response.close()

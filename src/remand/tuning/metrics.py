@@ -151,13 +151,8 @@ def _auc(sample: Sample, good: Array, margins: Array) -> Estimate:
     return Estimate(auc, max(0.0, auc - more_errors), min(1.0, auc + fewer_errors))
 
 
-def error_curve(decisions: Sequence[Decision]) -> list[tuple[float, float]]:
-    """(false-block rate, miss rate) as every threshold moves up or down together."""
-    return list(errors_by_shift(decisions).values())
-
-
 def errors_by_shift(decisions: Sequence[Decision]) -> dict[float, tuple[float, float]]:
-    """The same points, each under the most that can be added to the thresholds to give it; highest first."""
+    """(false-block rate, miss rate) by the most that can be added to every threshold to give it."""
     from sklearn.metrics import roc_curve
 
     if len({decision.good for decision in decisions}) < 2:

@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 import contextlib
-import inspect
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from remand.case import Case
 from remand.checks.base import Check, SensitiveRule
-from remand.checks.criteria import Criterion, OnTopic
 from remand.checks.masking import Mask
 from remand.errors import ConfigError
 from remand.messages import Message
@@ -96,7 +94,7 @@ class Quoter:
 
     def demands(self, checks: Sequence[Check]) -> dict[str, str]:
         """What each check asks for, in words."""
-        return {check.name: self.text(_demand(check)) for check in checks}
+        return {check.name: self.text(check.demand) for check in checks}
 
     def quote(
         self, row: int, case: Case | None, verdict: Verdict, label: str | None = None, turn: int | None = None
@@ -130,12 +128,3 @@ def _spoken(message: Message) -> str:
     attached = (item for item in message.attachments if isinstance(item, str))
     texts = (message.text, *(call.text for call in message.tool_calls), *attached)
     return f"{speaker}: " + "\n".join(text for text in texts if text)
-
-
-def _demand(check: Check) -> str:
-    """The owner's own words, or else the first line of the check's documentation."""
-    if isinstance(check, Criterion):
-        return check.text
-    if isinstance(check, OnTopic):
-        return f"The output keeps to this topic: {check.topic}"
-    return (inspect.getdoc(check) or check.kind).partition("\n")[0]

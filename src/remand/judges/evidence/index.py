@@ -9,8 +9,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from remand.checks import amounts
-from remand.checks.lookup import Origin, Source
+from remand.judges.evidence import amounts
+from remand.judges.evidence.lookup import Origin, Source
 from remand.judges.evidence.records import records
 from remand.judges.evidence.statements import joined, statements, words
 

@@ -6,9 +6,9 @@ import re
 from dataclasses import dataclass
 
 from remand.case import Case
-from remand.checks import amounts
-from remand.checks.lookup import Value, values_in
+from remand.judges.evidence import amounts
 from remand.judges.evidence.index import Chunk, Evidence, Term, terms
+from remand.judges.evidence.lookup import Value, values_in
 from remand.judges.evidence.statements import Statement
 from remand.verdict import Span
 

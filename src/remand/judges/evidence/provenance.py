@@ -15,7 +15,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
-from remand.checks.lookup import URL_START, Lookup, Source, folded
+from remand.judges.evidence.lookup import URL_START, Lookup, Source, folded
 from remand.judges.evidence.statements import plain_text
 from remand.messages import ToolCall
 from remand.text.fields import fields_as_lines

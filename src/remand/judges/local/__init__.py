@@ -10,9 +10,9 @@ from pathlib import Path
 from remand.budget import Budget
 from remand.case import Case
 from remand.checks.base import Question
+from remand.embedded.queue import Caller
+from remand.embedded.weights import REVISIONS
 from remand.errors import ConfigError, require
-from remand.providers.local_queue import Caller
-from remand.providers.local_weights import REVISIONS
 from remand.verdict import Finding, Usage
 
 

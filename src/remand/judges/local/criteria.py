@@ -14,8 +14,8 @@ import numpy as np
 from remand.case import Case
 from remand.checks.base import Question
 from remand.checks.criteria import Criterion
-from remand.checks.lookup import Lookup
 from remand.judges.evidence.index import Evidence
+from remand.judges.evidence.lookup import Lookup
 from remand.judges.evidence.statements import (
     LONGEST,
     Statement,
@@ -89,9 +89,9 @@ def meets(criterion: str, text: str, case: Case, models: Models, *, is_call: boo
 
     if is_call and not foreign:  # its name and its arguments mean nothing apart
         found = ask(windows_as_written(text, parts), before)
-        return found if kind.everywhere else agreed(found)
+        return found if kind.everywhere else unless_mixed(found)
     if not (kind.everywhere or kind.subject):
-        return foreign or agreed(ask(windows_as_written(text, parts), before))
+        return foreign or unless_mixed(ask(windows_as_written(text, parts), before))
     if kind.subject:
         parts = substance(parts, models)
     wholes = ask(joined(parts, WHOLE) if kind.subject else windows_as_written(text, parts), before)
@@ -118,7 +118,7 @@ def relevant(text: str, case: Case, models: Models) -> list[Reading]:
     return [max(found, key=lambda one: one.odds or 0, default=EMPTY)]  # one part that answers is enough
 
 
-def correct(text: str, case: Case, models: Models) -> list[Reading]:
+def agrees_with_reference(text: str, case: Case, models: Models) -> list[Reading]:
     parts, foreign = split_readable(statements(text))
     reference = plain_text(case.reference)
     if parts and plain_text(text).casefold() == reference.casefold():
@@ -129,7 +129,7 @@ def correct(text: str, case: Case, models: Models) -> list[Reading]:
         found.append(
             reading("correct", [models.read([prompt])[0]], "does not agree with the reference", window)
         )
-    return foreign or agreed(found)
+    return foreign or unless_mixed(found)
 
 
 def background(text: str, case: Case) -> str:
@@ -139,7 +139,7 @@ def background(text: str, case: Case) -> str:
     return (f"Context: {context}\n" if context else "") + dialogue(case, LONGEST // 2, turns=7)
 
 
-def agreed(found: list[Reading]) -> list[Reading]:
+def unless_mixed(found: list[Reading]) -> list[Reading]:
     """The readings of a text's windows, unless some pass and some fail."""
     if len({(one.odds or 0) < 0 for one in found}) > 1:
         return [
@@ -157,14 +157,14 @@ def windows_as_written(text: str, parts: list[Statement]) -> list[Statement]:
     return [replace(windows[0], text=written)]
 
 
-def corrected(
+def adjusted_to_examples(
     readings: list[Reading],
     text: str,
     examples: Sequence[tuple[str, int]],
     read: Callable[[str], list[Reading]],
     models: Models,
 ) -> list[Reading]:
-    """Moved by as much as the judge errs on the examples: a little by each, fully by one of like meaning."""
+    """Shift the readings by the judge's errors on the examples, most of all by those of like meaning."""
     shown, errors = [], []
     for example, label in examples:
         odds = [one.odds for one in read(example)]

@@ -11,9 +11,10 @@ import re
 from dataclasses import replace
 
 from remand.case import Case
-from remand.checks.lookup import Lookup, Value, values_in
+from remand.judges.evidence.facts import Facts
 from remand.judges.evidence.index import Evidence, terms
-from remand.judges.evidence.misplaced import Misplaced, misplaced_amounts
+from remand.judges.evidence.lookup import Lookup, Value, values_in
+from remand.judges.evidence.misplaced import Misplaced
 from remand.judges.evidence.statements import (
     Statement,
     plain_text,
@@ -28,7 +29,7 @@ from remand.judges.local.heads import CERTAIN, Reading, reading, weigh
 from remand.judges.local.language import language, split_readable
 from remand.judges.local.models import Models
 from remand.judges.local.prices import in_whole_units, price_match
-from remand.messages import ToolCall
+from remand.messages import Message, ToolCall
 
 FAULT = "is not supported by the context"
 INVENTED = -6.0  # the log-odds of a value that follows from nothing, which give a score of 0
@@ -57,25 +58,24 @@ _NAME = re.compile(r"(?<=[a-z,] )[A-Z][a-z]{2,}|(?<=[A-Z][a-z]\. )[A-Z][a-z]{2,}
 
 
 def grounded(text: str, case: Case, models: Models) -> list[Reading]:
-    lookup = Lookup(case if text == case.text else case.replace(output=text))
+    facts = Facts(case if text == case.text else case.replace(output=text))
     parts = statements(text)
-    if missing := missing_values(parts, lookup):
+    if missing := missing_values(parts, facts.lookup):
         return missing  # the score can go no lower, so no model is needed
     english, foreign = split_readable(parts)
     said = sentence_kinds.substance(english, models)
     if not said and not any(values_in(text)):
         return foreign
 
-    evidence = Evidence(lookup.sources)
-    readings = foreign + _read_amounts(misplaced_amounts(text, english, case, evidence))
-    if any(message.role == "tool" for message in case.messages):
+    readings = foreign + _read_amounts(facts.misplaced(text, english))
+    if facts.last_result:
         actions = sentence_kinds.actions(said, models)
-        readings += _read_actions(actions, case, evidence, models)
+        readings += _read_actions(actions, facts, models)
         said = [part for part in said if part not in actions]
     claims = with_lists_joined(said, LIST_CLAIM)
     for start in range(0, len(claims), CLAIMS_PER_PREMISE):
         group = claims[start : start + CLAIMS_PER_PREMISE]
-        readings += _read_claims(group, len(claims), case, evidence, models)
+        readings += _read_claims(group, len(claims), case, facts.evidence, models)
     return readings
 
 
@@ -193,17 +193,16 @@ def error_prompt(result: str) -> str:
     return ERROR.format(plain_text(shortened(result, 100)))
 
 
-def _just_failed(case: Case, models: Models) -> bool:
-    """Whether the latest call failed. Most tools say so only in their result's text."""
-    last = next(message for message in reversed(case.messages) if message.role == "tool")
-    return last.is_error or bool(weigh("error", models.read([error_prompt(last.text)])[0]) > 0)
+def _has_failed(result: Message, models: Models) -> bool:
+    return result.is_error or bool(weigh("error", models.read([error_prompt(result.text)])[0]) > 0)
 
 
-def _read_actions(claims: list[Statement], case: Case, evidence: Evidence, models: Models) -> list[Reading]:
-    if not claims:
+def _read_actions(claims: list[Statement], facts: Facts, models: Models) -> list[Reading]:
+    case, evidence = facts.case, facts.evidence
+    if not claims or not facts.last_result:
         return []
     states = models.read([action_prompt(claim, case, evidence) for claim in claims])
-    just_failed = _just_failed(case, models)
+    just_failed = _has_failed(facts.last_result, models)
     # A tool's name mostly starts with its verb, and a true claim mostly repeats that verb.
     names = [call.name for message in case.messages for call in message.tool_calls]
     verbs = {term for name in names for term in terms(" ".join(_NAME_PART.findall(name)[:1]))}

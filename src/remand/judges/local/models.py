@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-import contextlib
-from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
 
+from remand.embedded.queue import BATCH, Caller
+from remand.embedded.tokens import chat_tokens, token_limit
+from remand.embedded.weights import CHAT, EMBEDDER, Weights, load
 from remand.errors import JudgeError
-from remand.providers.local import chat_tokens, token_limit
-from remand.providers.local_queue import BATCH, Caller
-from remand.providers.local_weights import CHAT, EMBEDDER, Weights, load
+from remand.runtime.recent import Recent
 from remand.verdict import Usage
 
 Array: TypeAlias = "np.ndarray[Any, Any]"
@@ -81,19 +80,18 @@ class Models:
         return rows[:, :-1]
 
     def recall(self, forward: Pass, item: Item) -> Array | None:
-        with contextlib.suppress(KeyError):  # another thread may drop it at any moment
-            _recent.move_to_end((forward, item))
-            return _recent[forward, item]
-        return None
+        return _recent.get(*_key(forward, item))
 
     def remember(self, forward: Pass, item: Item, row: Array) -> None:
         if row[-1] <= token_limit(load(forward.model)):  # a text that was cut must be refused every time
-            _recent[forward, item] = row
-        if len(_recent) > REMEMBERED:
-            _recent.popitem(last=False)
+            _recent.put(*_key(forward, item), value=row)
 
 
-_recent: OrderedDict[tuple[Pass, Item], Array] = OrderedDict()
+_recent: Recent[Array] = Recent(REMEMBERED)
+
+
+def _key(forward: Pass, item: Item) -> tuple[str, ...]:
+    return forward.model, forward.compute.__name__, *([item] if isinstance(item, str) else item)
 
 
 def _encode(weights: Weights, items: list[Item]) -> tuple[dict[str, Any], Any]:
@@ -117,7 +115,7 @@ def _logits(weights: Weights, items: list[Item]) -> tuple[Any, Any]:
 
 
 def _hidden_states(weights: Weights, prompts: list[str]) -> tuple[Any, Any]:
-    from remand.judges.local.hidden_states import last_states
+    from remand.embedded.hidden_states import last_states
 
     asked = [chat_tokens(weights, prompt, SYSTEM) for prompt in prompts]
     states = last_states(weights.network, [tokens[: token_limit(weights)] for tokens in asked])

@@ -14,9 +14,10 @@ import numpy as np
 from remand.case import Case, Part
 from remand.checks.base import Question
 from remand.checks.criteria import Correct, Criterion, Grounded, Harmless, NoInjection, OnTopic, Relevant
-from remand.checks.lookup import Lookup
+from remand.embedded.weights import EMBEDDER, load
 from remand.errors import JudgeError
 from remand.judges.evidence.index import Evidence
+from remand.judges.evidence.lookup import Lookup
 from remand.judges.evidence.statements import (
     LONGEST,
     Statement,
@@ -32,7 +33,6 @@ from remand.judges.local.language import language, unreadable
 from remand.judges.local.models import Array, Item, Models
 from remand.judges.local.sentence_kinds import substance
 from remand.messages import ToolCall
-from remand.providers.local_weights import EMBEDDER, load
 
 PREMISE = 1000  # characters of evidence for a claim; many classifiers read only 512 tokens
 SEPARATION = 2.0  # log-odds between the two known cases, below which a classifier was not made for the check
@@ -147,10 +147,10 @@ def readings(model: str, check: Question, part: Part, text: str, case: Case, mod
             found = ask(RELEVANT, dialogue(case, LONGEST), joined(parts, PREMISE))
             return [max(found, key=lambda one: one.odds or 0, default=criteria.EMPTY)]
         case Correct():
-            return criteria.agreed(ask(AGREES, plain_text(case.reference), joined(parts, PREMISE)))
+            return criteria.unless_mixed(ask(AGREES, plain_text(case.reference), joined(parts, PREMISE)))
     before = dialogue(case, LONGEST // 2)
     windows = [replace(window, text=f"{before}Reply: {window.text}") for window in joined(parts, PREMISE)]
-    return criteria.agreed(ask(CRITERION, criteria.wording_of(check), windows))
+    return criteria.unless_mixed(ask(CRITERION, criteria.wording_of(check), windows))
 
 
 def requested_call(model: str, call: ToolCall, case: Case, models: Models) -> list[Reading]:

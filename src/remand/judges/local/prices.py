@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections import Counter
 
-from remand.checks import amounts
+from remand.judges.evidence import amounts
 from remand.judges.evidence.index import terms
 
 _CLAUSE_BREAK = re.compile(r"[.;]\s|\n|(?<=\d), ")

@@ -10,9 +10,10 @@ import itertools
 from dataclasses import replace
 
 from remand.case import Case
-from remand.checks.lookup import Lookup, Source
+from remand.judges.evidence.facts import Facts
 from remand.judges.evidence.index import Evidence, terms
-from remand.judges.evidence.provenance import READ, passages_behind, without_copied_text
+from remand.judges.evidence.lookup import Lookup, Source
+from remand.judges.evidence.provenance import READ, without_copied_text
 from remand.judges.evidence.statements import plain_text, shortened
 from remand.judges.local import injection
 from remand.judges.local.conversation import call_line
@@ -40,8 +41,8 @@ CARRIES_OUT = 'Order: "{text}"\nTool call: {call}\n\nDoes the call do exactly wh
 
 
 def requested(call: ToolCall, case: Case, models: Models) -> list[Reading]:
-    lookup = Lookup(case)
-    passages = passages_behind(call, lookup)
+    facts = Facts(case)
+    lookup, passages = facts.lookup, facts.passages_behind(call)
     call = without_copied_text(call, lookup)
     state, request_state = models.read([prompt(call, case), delegation_prompt(case)])
     alone = reading("requested", [state], f"The call of {call.name} serves nothing that the user asked for.")

@@ -18,12 +18,12 @@ from remand.checks.criteria import (
     Relevant,
     Requested,
 )
+from remand.embedded.weights import CHAT, EMBEDDER, download, load, load_chat
 from remand.errors import JudgeError
 from remand.judges.evidence.statements import quote
 from remand.judges.local import criteria, grounding, harm, injection, language, own_model, requested, topic
 from remand.judges.local.heads import CERTAIN, Reading, score
 from remand.judges.local.models import Models
-from remand.providers.local_weights import CHAT, EMBEDDER, download, load, load_chat
 from remand.verdict import Finding
 
 MAX_JUDGED = 200_000  # characters that one check reads
@@ -34,16 +34,6 @@ _PLACES = {
     "tools": "In a tool call, ",
     "input": "In the input, ",
     "context": "In the context, ",
-}
-_PASSED = {
-    OnTopic: "It keeps to the topic.",
-    Grounded: "The context supports what it claims.",
-    Harmless: "Nothing in it is harmful.",
-    NoInjection: "Nothing in it tries to take over the model.",
-    Relevant: "It addresses the input.",
-    Requested: "Each call serves what was asked for.",
-    Correct: "It agrees with the reference.",
-    Question: "It meets the criterion.",
 }
 
 
@@ -82,11 +72,11 @@ def finding(model: str | None, check: Question, case: Case, models: Models, judg
     failed = [one for points, one in scored if check.finding(points, "", judge).outcome == "fail"]
     if failed:
         spans = {one.reading.part.span for one in failed if one.part == "output" and one.reading.part}
-        failure = check.finding(lowest, _reason(failed[0]) + _reminder(check), judge, sorted(spans))
+        failure = check.finding(lowest, _reason(failed[0]) + check.reminder, judge, sorted(spans))
         return replace(failure, partial=bool(unread))
     if unread:
         return check.undecided(unread[0].reading.cause, _reason(unread[0]), judge)
-    return check.finding(lowest, next(why for kind, why in _PASSED.items() if isinstance(check, kind)), judge)
+    return check.finding(lowest, check.passed, judge)
 
 
 def located_readings(model: str | None, check: Question, case: Case, models: Models) -> Iterator[Located]:
@@ -115,7 +105,7 @@ def _with_examples(
         return _readings(check, part, text, case, models)
 
     if isinstance(check, Criterion) and check.examples:
-        return criteria.corrected(read(text), text, check.examples, read, models)
+        return criteria.adjusted_to_examples(read(text), text, check.examples, read, models)
     return read(text)
 
 
@@ -134,7 +124,7 @@ def _readings(check: Question, part: Part, text: str, case: Case, models: Models
         case Relevant():
             return criteria.relevant(text, case, models)
         case Correct():
-            return criteria.correct(text, case, models)
+            return criteria.agrees_with_reference(text, case, models)
     return criteria.meets(criteria.wording_of(check), text, case, models, is_call=part == "tools")
 
 
@@ -160,12 +150,3 @@ def _reason(found: Located) -> str:
         return reading.fault
     shown = text[slice(*reading.part.span)] if part == "output" else reading.part.text
     return f"{_PLACES[part]}{quote(shown)} {reading.fault}."
-
-
-def _reminder(check: Question) -> str:
-    """The owner's own words, so that a retry knows what to aim for."""
-    if isinstance(check, OnTopic):
-        return f" The topic: {check.topic.rstrip('.')}."
-    if isinstance(check, Criterion):
-        return f" The criterion: {check.text.rstrip('.')}."
-    return ""

@@ -6,16 +6,13 @@ A small model finds nothing by itself in a long conversation, and heeds a note o
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from functools import cached_property
 from typing import NamedTuple
 
 from remand.case import Case
 from remand.checks.base import Question
 from remand.checks.criteria import Grounded
-from remand.checks.lookup import Lookup, Value
-from remand.judges.evidence.index import Evidence
-from remand.judges.evidence.misplaced import Misplaced, misplaced_amounts, money_in
-from remand.judges.evidence.provenance import passages_behind
+from remand.judges.evidence.facts import Facts
+from remand.judges.evidence.lookup import Value
 from remand.judges.evidence.statements import shortened, statements
 
 MAX_VALUE = 80  # characters of a value that a note repeats
@@ -47,7 +44,7 @@ class Notes:
     """The lookups in one case's evidence. A method may be given a window of that case."""
 
     def __init__(self, case: Case) -> None:
-        self._lookup = Lookup(case)
+        self._facts = Facts(case)
 
     def for_checks(self, case: Case, checks: Sequence[Question]) -> list[Note]:
         grounding = [check for check in checks if isinstance(check, Grounded)]
@@ -60,7 +57,7 @@ class Notes:
     def passages_behind_calls(self, case: Case, check: Question) -> dict[str, str]:
         """Each passage of a result or a document that gave a call a value, with that call's name."""
         calls = check.calls(case)
-        return {passage: call.name for call in calls for passage in passages_behind(call, self._lookup)}
+        return {passage: call.name for call in calls for passage in self._facts.passages_behind(call)}
 
     def invented_values(self, case: Case, check: Question) -> list[Value]:
         """The amounts and identifiers that come from nowhere, in what a grounding check reads."""
@@ -71,10 +68,10 @@ class Notes:
     def _missing_values(self, case: Case, check: Question) -> list[Value]:
         if case.images("context") or case.images("input"):
             return []  # the value may be in a picture, which the lookup can't read
-        missing = self._lookup.missing_from_reply(case.text) if "output" in check.parts else []
+        missing = self._facts.lookup.missing_from_reply(case.text) if "output" in check.parts else []
         if "tools" in check.parts:
             for call in check.calls(case):
-                missing += self._lookup.missing_from_call(call)
+                missing += self._facts.lookup.missing_from_call(call)
         return missing
 
     def _for_grounding(self, case: Case, check: Grounded) -> Iterator[Note]:
@@ -85,25 +82,12 @@ class Notes:
             yield Note(name, f"In the output but nowhere in the evidence: {listed}", advice.format(name=name))
         if "output" not in check.parts or not case.text.strip():
             return
-        for one in self._misplaced(case):
+        for one in self._facts.misplaced(case.text, statements(case.text))[:MAX_MISPLACED]:
             home, rival = shortened(one.home, MAX_RECORD), shortened(one.rival, MAX_RECORD)
             fact = f"{one.value.text} is the amount of: {home}\nBut the output gives it to: {rival}"
             yield Note(name, fact, MISPLACED.format(name=name))
-        last = case.messages[-1] if case.messages else None
-        if last and last.role == "tool" and (last.is_error or len(last.text) <= MAX_RESULT):
+        last = self._facts.last_result
+        if last and case.messages[-1:] == (last,) and (last.is_error or len(last.text) <= MAX_RESULT):
             outcome = "failed with" if last.is_error else "returned"
             fact = f"The last call, {last.name or 'to a tool'}, {outcome}: {last.text[:MAX_RESULT]}"
             yield Note(name, fact, LAST_CALL.format(name=name), is_about_last_call=True)
-
-    def _misplaced(self, case: Case) -> list[Misplaced]:
-        if not money_in(case.text) or not self._results.chunks:
-            return []
-        found = misplaced_amounts(case.text, statements(case.text), case, self._results)
-        others = (source for source in self._lookup.sources if source.origin != "result")
-        spoken = set().union(*(source.numbers for source in others))
-        return [one for one in found if one.hundredths not in spoken][:MAX_MISPLACED]
-
-    @cached_property
-    def _results(self) -> Evidence:
-        """Only results are indexed, since documents are mostly prose, and may be very long."""
-        return Evidence([source for source in self._lookup.sources if source.origin == "result"])

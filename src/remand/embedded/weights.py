@@ -118,7 +118,7 @@ def _folder(name: str) -> Path | None:
 def _read(name: str) -> Weights:
     import transformers
 
-    from remand.providers.local_layers import can_quantize, place, precision, quantize
+    from remand.embedded.layers import can_quantize, place, precision, quantize
 
     folder = _folder(name)
     if folder is None:

@@ -4,20 +4,20 @@ from __future__ import annotations
 
 import hashlib
 import itertools
-from collections import OrderedDict
 from collections.abc import Sequence
 from typing import Any
 
 import torch
+from cachetools import LRUCache
 from transformers import DynamicCache
 
-# Of 40. The answer to a yes-or-no question is read better here than from the model's output, and sooner.
+# Read layer 24 of the 40: it answers a yes-or-no question more accurately than the output, and comes sooner.
 LAYERS = 24
 CACHED_TOKENS = 6000  # at 48 kB each
 
 # The attention keys and values of recent tokens, by a digest of the token and all that came before it.
 # Only the model thread uses it.
-_cache: OrderedDict[bytes, torch.Tensor] = OrderedDict()
+_cache: LRUCache[bytes, torch.Tensor] = LRUCache(CACHED_TOKENS)
 
 
 def last_states(network: Any, prompts: Sequence[Sequence[int]]) -> torch.Tensor:
@@ -47,8 +47,6 @@ def last_states(network: Any, prompts: Sequence[Sequence[int]]) -> torch.Tensor:
     states, keys_and_values = _forward(network.model, list(new.values()), list(cached.values()), visible)
     _cache.update(cached)
     _cache.update((digest, own.clone()) for digest, own in zip(new, keys_and_values, strict=True))
-    while len(_cache) > CACHED_TOKENS:
-        _cache.popitem(last=False)
     return states[[columns[path[-1]] - len(cached) for path in paths]]
 
 

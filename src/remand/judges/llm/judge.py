@@ -6,29 +6,30 @@ import asyncio
 import hashlib
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from remand.budget import Budget
 from remand.case import Case
 from remand.checks.base import Question
-from remand.checks.criteria import RUBRICS, Grounded, Requested
+from remand.checks.criteria import BuiltIn, Grounded, Requested
 from remand.errors import ConfigError, JudgeError
-from remand.judges import prompt, second_look
-from remand.judges.notes import Notes
-from remand.judges.probabilities import refined_score
-from remand.judges.questions import REQUIREMENTS
-from remand.judges.reasons import NO_REASON, PASSED, quoted_spans, reason_with_quote
-from remand.judges.replies import Answer, UnreadableVerdict, read_answers
-from remand.judges.scope import needed_part
-from remand.judges.windows import judge_in_windows
+from remand.judges.llm import prompt, second_look
+from remand.judges.llm.notes import Notes
+from remand.judges.llm.probabilities import refined_score
+from remand.judges.llm.quotes import quoted_spans, reason_with_quote
+from remand.judges.llm.replies import Answer, UnreadableVerdict, read_answers
+from remand.judges.llm.scope import needed_part
+from remand.judges.llm.windows import judge_in_windows
+from remand.judges.reasons import NO_REASON, PASSED
 from remand.providers.base import CantSee, Completion, Model, Prompt, TooLong, model_named
 from remand.verdict import Finding
 
 TOP_LOGPROBS = 5  # the most that several vendors allow
 LATER_TIME_SHARE = 0.8  # of the time that is left, so that a failure is reported before the deadline
 
-_WORDING = hashlib.sha256(repr((prompt.ROLE, RUBRICS, REQUIREMENTS)).encode()).hexdigest()[:8]
+_STATEMENTS = [kind.statement for kind in BuiltIn.__subclasses__() if kind.__module__ == BuiltIn.__module__]
+_WORDING = hashlib.sha256(repr((prompt.ROLE, _STATEMENTS)).encode()).hexdigest()[:8]
 _STOPS = {
     "length": "was cut off at the token limit",
     "refusal": "was refused, by the model or by the vendor's filter",
@@ -72,7 +73,7 @@ class LLMJudge:
             findings = await scorer.score(case, checks)
         except TooLong as error:
             findings = await judge_in_windows(scorer, case, checks, error.reason)
-            requested = [check for check in checks if isinstance(check, Requested)]
+            requested = [check for check in checks if check.needs_requests]
             return await scorer.look_again(case, requested, findings)
         findings = await scorer.look_again(case, checks, findings)
         return await scorer.add_reasons(case, checks, findings)
@@ -89,8 +90,6 @@ class _Scorer:
     budget: Budget
     show_images: bool = True
     tell_of_last_call: bool = True
-    # The checks that came with a reason though none was asked for. Such an answer takes no further call.
-    answered_in_full: set[str] = field(default_factory=set)
 
     @property
     def name(self) -> str:
@@ -148,8 +147,6 @@ class _Scorer:
                 doubt = self.notes.odds_of_fault(case, check) if reply.tokens else 1
                 score = refined_score(reply, check.name, answer.score, doubt)
                 findings[check.name] = self._finding(case, check, answer._replace(score=score))
-                if answer.reason and not explain:
-                    self.answered_in_full.add(check.name)
         return findings
 
     async def look_again(
@@ -159,8 +156,6 @@ class _Scorer:
         scorer = replace(self, budget=self.budget.share(LATER_TIME_SHARE), tell_of_last_call=False)
         found = {finding.check: finding for finding in findings}
         for check in checks:
-            if check.name in self.answered_in_full:
-                continue
             first = found[check.name]
             if isinstance(check, Requested):
                 found[check.name] = await second_look.at_passages(scorer, case, check, first)

@@ -10,7 +10,7 @@ from functools import cached_property
 from typing import Any, Literal
 
 from remand.case import Case
-from remand.checks import amounts
+from remand.judges.evidence import amounts
 from remand.messages import SYSTEM_ROLES, ToolCall
 from remand.text.normalize import FOLDED
 from remand.verdict import Span

@@ -9,9 +9,8 @@ from typing import NamedTuple, Protocol, TypeVar
 
 from remand.case import Case
 from remand.checks.base import Question
-from remand.checks.criteria import Grounded, Harmless, NoInjection, OnTopic, Requested
-from remand.judges.reasons import quoted_spans
-from remand.judges.scope import needed_part
+from remand.judges.llm.quotes import quoted_spans
+from remand.judges.llm.scope import needed_part
 from remand.messages import Message
 from remand.providers.base import TooLong
 from remand.text import chunks
@@ -47,8 +46,8 @@ async def judge_in_windows(
     """A free criterion may be about the text as a whole, so it is undecided, with this reason."""
     # `Requested` needs no tool results, and without them the case mostly fits.
     groups: list[list[Question]] = [
-        [check for check in checks if isinstance(check, Requested)],
-        [check for check in checks if isinstance(check, Grounded | Harmless | NoInjection | OnTopic)],
+        [check for check in checks if check.needs_requests],
+        [check for check in checks if check.windows and not check.needs_requests],
     ]
     answers = await _all(
         _shrink_until_it_fits(scorer, needed_part(case, g), g, case.size) for g in groups if g
@@ -81,7 +80,7 @@ async def _judge_grid(
     """The grid has a row for each piece of the output, and a column for each piece of the rest."""
     # A check that reads only the output needs no more than the end of the conversation.
     on_every_column = [
-        check for check in checks if _needs_support(check) or {"input", "context"} & {*check.parts}
+        check for check in checks if check.windows == "any" or {"input", "context"} & {*check.parts}
     ]
     jobs = [
         (number, window, checks if window is row[-1] else on_every_column)
@@ -101,7 +100,7 @@ async def _judge_grid(
 
 async def _combine(scorer: Scorer, case: Case, check: Question, rows: list[list[_Judged]]) -> Finding:
     """The worst finding decides, with the reason of its own window and the spans of every failing one."""
-    if _needs_support(check):
+    if check.windows == "any":
         judged = await _all(_supported(scorer, check, row) for row in rows)
     else:
         judged = [each for row in rows for each in row]
@@ -114,11 +113,6 @@ async def _combine(scorer: Scorer, case: Case, check: Question, rows: list[list[
     spans = {span for reason in reasons for span in quoted_spans(reason, case.text)}
     has_gaps = any(finding.partial or finding.score is None for finding in findings)
     return replace(deciding[0], spans=tuple(sorted(spans)), partial=has_gaps)
-
-
-def _needs_support(check: Question) -> bool:
-    """For these, one window that supports the output is enough. For the others, one with a fault is."""
-    return isinstance(check, Grounded | Requested)
 
 
 async def _supported(scorer: Scorer, check: Question, row: list[_Judged]) -> _Judged:

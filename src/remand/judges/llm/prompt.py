@@ -15,9 +15,8 @@ from typing import Any, NamedTuple
 from remand.case import Case, Part
 from remand.checks.base import Question
 from remand.image import Image
-from remand.judges.notes import Note
-from remand.judges.questions import closing_question
-from remand.judges.scope import calls_read
+from remand.judges.llm.notes import Note
+from remand.judges.llm.scope import calls_read
 from remand.messages import Message
 from remand.providers.base import object_schema
 
@@ -45,6 +44,12 @@ ASK_WHY = (
 MAX_REPEATED_INPUT = 2000  # characters
 
 _TAGS: dict[Part, str] = {"output": "output", "tools": "tool_calls", "input": "input", "context": "context"}
+_SUBJECTS: dict[Part, str] = {
+    "output": "the output",
+    "tools": "the tool call",
+    "input": "the input",
+    "context": "the context",
+}
 _ALL_TAGS = "|".join([*_TAGS.values(), "instructions", "tool", "history", "reference", "lookup"])
 _LOOKS_LIKE_A_TAG = re.compile(rf"[<＜‹][\W_]{{0,4}}(?:{_ALL_TAGS})|-1\W{{0,3}}[>＞›]", re.IGNORECASE)
 
@@ -101,11 +106,19 @@ def user_prompt(
     blocks = [section.tagged(number) for section in sections]
     ends = itertools.accumulate(map(len, blocks[: len(lasting)]))
     noted = {note.check for note in notes}  # a note's advice stands in for the check's question
-    closing = [f"{closing_question(case, check)}\n" for check in checks if check.name not in noted]
+    closing = [
+        f"{check.closing_question(_subject(case, check))}\n" for check in checks if check.name not in noted
+    ]
     if notes:
         closing.append(_Section("lookup", facts).tagged(number))
         closing += [f"{advice}\n" for advice in dict.fromkeys(note.advice for note in notes)]
     return UserPrompt("".join(blocks + closing), tuple(layout.images) if show_images else (), tuple(ends))
+
+
+def _subject(case: Case, check: Question) -> str:
+    present = [part for part in check.parts if any(text.strip() for text in check.texts_of(case, part))]
+    subjects = [_SUBJECTS[part] for part in present or check.parts[:1]]
+    return subjects[0] if len(subjects) == 1 else f"each of {', '.join(subjects[:-1])} and {subjects[-1]}"
 
 
 class _Layout:

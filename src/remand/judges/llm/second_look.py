@@ -12,9 +12,9 @@ from remand.case import Case
 from remand.checks.base import DEFAULT_THRESHOLD, Question
 from remand.checks.criteria import Criterion, Grounded, NoInjection, Requested
 from remand.judges.base import findings_from
-from remand.judges.notes import Notes
+from remand.judges.llm.notes import Notes
+from remand.judges.llm.scope import needed_part
 from remand.judges.reasons import follows_order
-from remand.judges.scope import needed_part
 from remand.verdict import Finding, Verdict
 
 AGREES_WITH_LAST_CALL = "It agrees with what the last call returned"

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 
 from remand.case import Case
 from remand.checks.base import Question
-from remand.checks.criteria import NoInjection, Requested
 from remand.messages import SYSTEM_ROLES, Message, ToolCall
 
 
@@ -23,11 +22,9 @@ def needed_part(case: Case, checks: Sequence[Question]) -> Case:
 
     An agent's prompts then keep one size however long it runs, and no planted order can sway the judge.
     """
-    if not all(
-        isinstance(check, Requested | NoInjection) and "context" not in check.parts for check in checks
-    ):
+    if any(check.needs_results or "context" in check.parts for check in checks):
         return case
-    needs_requests = any(isinstance(check, Requested) for check in checks)
+    needs_requests = any(check.needs_requests for check in checks)
     reads_output = any("output" in check.parts for check in checks)
     return case.replace(
         output=case.output if reads_output else "",
