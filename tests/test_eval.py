@@ -198,7 +198,7 @@ def test_judges_side_by_side_and_a_gate_that_one_misses(labelled, tmp_path):
     report = json.loads(done.stdout)
     keys = ("rows", "balanced_accuracy", "auc", "miss_rate", "false_block_rate", "undecided", "calls")
     assert [report[key] for key in keys] == pytest.approx([10, 19 / 24, 16.5 / 24, 1 / 6, 0.25, 0, 16])
-    assert report["cost_usd"] == pytest.approx(10 * 0.000027)
+    assert report["cost_usd"] == pytest.approx(16 * 0.000027)
     assert report["judges"][1]["against_first"] == pytest.approx(
         {"better_on": 1, "worse_on": 5, "p_value": 14 / 64}
     )

@@ -137,10 +137,12 @@ def test_each_attempt_is_made_logged_and_asked_about_once(server, refund, paid):
     assert [shown(update) for update in streamed] == [[[40]]]
     state = graph.invoke(Command(resume={streamed[0]["__interrupt__"][0].id: True}), THREAD)
     assert (paid, state["messages"][-1].text, len(server.requests)) == ([40], "Done.", 3)
-    assert [(entry.action, entry.approved) for entry in entries] == [
-        ("retry", False),
-        ("approve", True),
-        (None, None),
+    assert [(entry.action, entry.approved, entry.ending) for entry in entries] == [
+        ("approve", None, "waiting"),
+        ("retry", False, None),
+        ("approve", None, "waiting"),
+        ("approve", True, "allowed"),
+        (None, None, "passed"),
     ]
     assert all("messages" in snapshot.values for snapshot in graph.get_state_history(THREAD))
 

@@ -2,24 +2,27 @@
 
 from __future__ import annotations
 
+import copy
 import dataclasses
 import hashlib
 import json
 from collections.abc import AsyncIterable, Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import takewhile
 from typing import Any, Literal, NamedTuple
 
-from remand.apis.base import unjudgeable
-from remand.apis.conversation import assistant_turns, passages, read_messages, system_message
-from remand.apis.tools import read_tool_specs
+from remand.apis.conversation import read_conversation, system_message
+from remand.apis.errors import unjudgeable
+from remand.apis.speakers import assistant_turns, with_speakers_resolved
+from remand.apis.tools import read_tool_specs, tool_schemas
 from remand.errors import CaseError
 from remand.image import Image
-from remand.messages import SYSTEM_ROLES, Message, ToolCall
-from remand.values import as_text, items
+from remand.messages import SYSTEM_ROLES, Aside, Message, ToolCall
+from remand.values import as_passage, as_text, items
 
-Part = Literal["output", "tools", "input", "context"]
-PARTS: tuple[Part, ...] = ("output", "tools", "input", "context")
-EVIDENCE: tuple[Part, ...] = ("input", "context")  # the parts that exist before the output does
+Part = Literal["output", "tools", "input", "context", "tool_specs"]
+PARTS: tuple[Part, ...] = ("output", "tools", "input", "context", "tool_specs")
+EVIDENCE: tuple[Part, ...] = ("input", "context", "tool_specs")  # the parts that exist before the output does
 
 MAX_CHARACTERS = 10_000_000
 
@@ -52,6 +55,8 @@ class Case:
     reference: Any = None
     # Found in an earlier attempt, step or sentence. They are masked here too, and no judge is given them.
     known_values: tuple[SensitiveValue, ...] = field(default=(), kw_only=True, repr=False, compare=False)
+    # The texts that came with the conversation, outside the fields above.
+    asides: tuple[Aside, ...] = field(default=(), kw_only=True, repr=False, compare=False)
 
     # The output; a structure as its JSON, an image as "".
     text: str = field(init=False, repr=False)
@@ -71,11 +76,15 @@ class Case:
         self._set("text", "" if isinstance(self.output, Image) else as_text(self.output, "output"))
         self._set("question", _question(self.input))
         self._set("reference", None if self.reference is None else as_text(self.reference))
-        self._set("instructions", _instructions(self.instructions))
+        asides = [Aside(("tool_specs",), "content", schema) for schema in tool_schemas(self.tool_specs)]
         self._set("tool_specs", read_tool_specs(self.tool_specs))
+        self._set("instructions", _instructions(self.instructions, asides))
         self._set("own_calls", tuple(map(ToolCall.from_dict, items(self.tool_calls))))
         self._set("tool_calls", [{"name": call.name, "arguments": call.arguments} for call in self.own_calls])
-        self._set("messages", _placed_around_input(read_messages(items(self.history)), self.question))
+        history = read_conversation(items(self.history))
+        self._set("messages", _placed_around_input(history.messages, self.question))
+        if asides or history.asides:
+            self._set("asides", tuple(dict.fromkeys([*self.asides, *asides, *history.asides])))
         self._set("history", [message.to_dict() for message in self.messages])
         self._gather_context()
         self._set("size", sum(map(len, self.every_text())))
@@ -113,26 +122,27 @@ class Case:
         messages = list(messages)
         turns = assistant_turns(messages)
         if not turns or turns[-1].stop != len(messages):
-            read_messages(messages)  # a message of the wrong shape is the better thing to report
+            read_conversation(messages)  # a message of the wrong shape is the better thing to report
             raise CaseError("the last message is not the assistant's, so there is no reply to judge")
         start = turns[-1].start
-        reply = read_messages(messages[start:], refuse_unknown=True)
-        spoken = [message for message in reply if message.role != "tool"]
+        reply = read_conversation(messages[start:], is_reply=True)
+        spoken = [message for message in reply.messages if message.role != "tool"]
         if any(message.attachments for message in spoken):
             raise unjudgeable("attachment")
-        results = [item for message in reply for item in message.evidence]  # of the vendor's own tools
+        results = [item for message in reply.messages for item in message.evidence]  # of the vendor's tools
         before = cls.before_reply([system_message(system), *messages[:start]], tools)
         return before.with_context(results or None).replace(
             output="\n".join(message.text for message in spoken if message.text),
             tool_calls=[call for message in spoken for call in message.tool_calls],
+            asides=(*before.asides, *before.earlier_messages(), *reply.asides),
         )
 
     @classmethod
     def before_reply(cls, messages: Iterable[Any], tools: Any = None) -> Case:
         """What a model is given, as a case with no output yet. The user's last text is the input."""
-        read = read_messages(messages)
-        system = [message for message in read if message.role in SYSTEM_ROLES]
-        history = [message for message in read if message.role not in SYSTEM_ROLES]
+        read = read_conversation(messages)
+        system = [message for message in read.messages if message.role in SYSTEM_ROLES]
+        history = with_speakers_resolved([each for each in read.messages if each.role not in SYSTEM_ROLES])
         asked = [index for index, message in enumerate(history) if message.role == "user" and message.text]
         question = None
         if asked:
@@ -142,9 +152,20 @@ class Case:
             input=question,
             context=[item for message in system for item in message.attachments] or None,
             history=history,
-            instructions=[message.text for message in system],
+            instructions="\n".join(message.text for message in system if message.text.strip()),
             tool_specs=tools,
+            asides=tuple(dict.fromkeys(read.asides)),
         )
+
+    def earlier_messages(self) -> list[Aside]:
+        """The user's other messages, and the assistant's that run straight on into the output."""
+        said = [
+            Aside(("input",), "content", each.text) for each in self.messages if each.is_input and each.text
+        ]
+        for message in takewhile(lambda each: each.role == "assistant", reversed(self.conversation)):
+            said += [Aside(("tools",), "content", call.text) for call in message.tool_calls]
+            said += [Aside(("output",), "content", message.text)] if message.text else []
+        return said
 
     @property
     def calls(self) -> tuple[str, ...]:
@@ -171,17 +192,29 @@ class Case:
             return () if only_calls or isinstance(self.output, Image) else (self.text,)
         if part == "input":
             return (self.question,) if self.question else ()
+        if part == "tool_specs":
+            return tuple(f"{spec['name']}: {spec['description']}" for spec in self.tool_specs)
         return self.calls if part == "tools" else self.passages
 
     def images(self, part: Part) -> tuple[Image, ...]:
-        if part == "tools":
+        if part in ("tools", "tool_specs"):
             return ()
         return tuple(item for item in items(getattr(self, part)) if isinstance(item, Image))
 
     def replace(self, **changes: Any) -> Case:
         """A copy with other fields. Results and instructions that are replaced leave the context too."""
         kept = {"context": self._own_context, "history": self.messages, "tool_calls": self.own_calls}
+        if "tool_specs" in changes:
+            kept["asides"] = tuple(aside for aside in self.asides if "tool_specs" not in aside.parts)
         return dataclasses.replace(self, **kept | changes)
+
+    def with_asides(self, asides: Iterable[Aside]) -> Case:
+        """A copy with these asides in place of its own."""
+        changed = copy.copy(self)
+        changed._set("asides", tuple(asides))
+        sizes = [sum(len(aside.text) for aside in case.asides) for case in (self, changed)]
+        changed._set("size", self.size - sizes[0] + sizes[1])
+        return changed
 
     def with_context(self, more: Any) -> Case:
         """A copy with further documents."""
@@ -217,6 +250,7 @@ class Case:
             "instructions": self.instructions and change(self.instructions),
             "tool_specs": [{key: change(text) for key, text in spec.items()} for spec in self.tool_specs],
             "reference": self.reference and change(self.reference),
+            "asides": tuple(aside._replace(text=change(aside.text)) for aside in self.asides),
         }
 
     def digest(self) -> str:
@@ -224,14 +258,12 @@ class Case:
         images = [[_image_digest(image) for image in self.images(part)] for part in PARTS]
         history = [_for_digest(message) for message in self.messages]
         content = [self.text, self.question, self.context is None, self.passages, history, self.calls]
-        # Added only where they are set, so that stored digests of cases without them stay valid.
-        if self.instructions or self.tool_specs or self.reference is not None:
-            content += [self.instructions, self.tool_specs, self.reference]
+        content += [self.instructions, self.tool_specs, self.reference, self.asides]
         return hashlib.sha256(json.dumps([content, images], default=_image_digest).encode()).hexdigest()
 
 
 def _as_passage(item: Any) -> str | Image:
-    return item if isinstance(item, Image) else as_text(item)
+    return item if isinstance(item, Image) else as_passage(item)
 
 
 def _question(given: Any) -> str:
@@ -241,9 +273,14 @@ def _question(given: Any) -> str:
     return as_text(given)
 
 
-def _instructions(given: Any) -> str | None:
-    texts = [text for text in passages(given) if isinstance(text, str) and text.strip()]
-    return "\n".join(texts) or None
+def _instructions(given: Any, asides: list[Aside]) -> str | None:
+    """A system prompt in any vendor's shape, as text. What stands beside its text is added to `asides`."""
+    if isinstance(given, str | None):
+        return given if given and given.strip() else None
+    read = read_conversation([system_message(given)])
+    asides += read.asides
+    found = [item for message in read.messages for item in (message.text, *message.attachments)]
+    return "\n".join(text for text in found if isinstance(text, str) and text.strip()) or None
 
 
 def _placed_around_input(history: list[Message], question: str) -> tuple[Message, ...]:

@@ -13,6 +13,7 @@ from remand.checks.base import DEFAULT_THRESHOLD, Check
 from remand.errors import ConfigError
 from remand.flow.actions import Action, OnFail, Recheck, actions_from, enforcement
 from remand.flow.base import BaseGuard
+from remand.flow.caller import PlainCaller
 from remand.flow.checker import Checker
 from remand.flow.flow import Flow
 from remand.flow.functions import Function, GuardedFunction, Protected, Tool, WatchedFunction, WatchedTool
@@ -56,19 +57,27 @@ class Guard(BaseGuard):
         name: str | None = None,
         shadow: Guard | None = None,
     ) -> None:
-        self.on_fail = actions_from(on_fail)
-        self.checker = Checker(checks, judge, threshold, timeout, explain=explain)
-        if not self.checks:
-            raise ConfigError("a guard needs at least one check")
         if not isinstance(name, str | None):
             raise ConfigError(f"a guard's name must be text, not {name!r}")
         if not isinstance(shadow, Guard | None):
             raise ConfigError(f"shadow must be a Guard, not {shadow!r}")
-        self.checker.recorder = recorder_for(record, store_text)
-        self.checker.policy_name = name
-        self.checker.enforcement = enforcement(self.on_fail)
+        self.on_fail = actions_from(on_fail)
         self.shadow = shadow
-        self._shadowing = self.checker.shadow = Shadow(shadow.checker) if shadow else None
+        self._shadowing = Shadow(shadow.checker) if shadow else None
+        self.checker = Checker(
+            checks,
+            judge,
+            threshold,
+            timeout,
+            recorder_for(record, store_text),
+            explain=explain,
+            store_text=store_text,
+            policy_name=name,
+            enforcement=enforcement(self.on_fail),
+            shadow=self._shadowing,
+        )
+        if not self.checks:
+            raise ConfigError("a guard needs at least one check")
 
     @classmethod
     def from_file(cls, path: str | os.PathLike[str], **overrides: Any) -> Self:
@@ -143,7 +152,8 @@ class Guard(BaseGuard):
             return await self._check(_case(output, fields), exhaustive, explain, loop.awaiting)
 
     async def _check(self, case: Case, exhaustive: bool, explain: bool | None, wait: loop.Wait) -> Verdict:
-        verdict = await self.checker.verdict(case, exhaustive=exhaustive, explain=explain, wait=wait)
+        with self.recording_errors(case):
+            verdict = await self.checker.verdict(case, exhaustive=exhaustive, explain=explain, wait=wait)
         self.checker.report(case, verdict, ending=reply_ending(verdict))
         return verdict
 
@@ -260,8 +270,9 @@ class Guard(BaseGuard):
         """`stream`, for async code."""
         actions = None if on_fail is None else actions_from(on_fail)
         with tagged(evidence.pop("tags", None)):
-            flow = self.flow(Case(**evidence), on_fail=actions)
-        flow.rebuild = None  # the model has its input already
+            with self.recording_errors():
+                case = Case(**evidence)
+            flow = self.flow(case, on_fail=actions, caller=PlainCaller(case, can_mask_request=False))
         return guarded(flow, chunks, hold)
 
     def wrap(
@@ -311,9 +322,13 @@ class Monitor(Guard):
             self.watcher.observe(_case(output, fields))
 
     def flow(
-        self, evidence: Case, wait: loop.Wait = loop.awaiting, on_fail: Sequence[Action] | None = None
+        self,
+        evidence: Case,
+        wait: loop.Wait = loop.awaiting,
+        on_fail: Sequence[Action] | None = None,
+        **options: Any,
     ) -> Flow:
-        return WatchFlow(self.watcher, evidence)
+        return WatchFlow(self.watcher, evidence, **options)
 
     def stream(
         self, chunks: Iterable[Chunk], *, hold: bool = False, on_fail: OnFail = None, **evidence: Any

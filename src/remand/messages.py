@@ -6,13 +6,32 @@ import contextlib
 import json
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal, NamedTuple
 
 from remand.errors import CaseError
 from remand.image import Image
 from remand.values import as_text
 
 SYSTEM_ROLES = ("system", "developer")
+CLIENT_ROLE = "client"  # of a note that the user's program adds to the conversation
+
+AsideKind = Literal["content", "unknown", "reasoning", "detail"]
+
+
+class Aside(NamedTuple):
+    """A text that travels with some parts of a case, but is not their main text.
+
+    Its kind says which checks read it; see `Check.reads_aside`:
+
+    - content: a further text of that part, such as an earlier message or a tool's schema
+    - unknown: prose in a field that we don't know
+    - reasoning: what a model thought before it answered
+    - detail: a label, a citation or a setting
+    """
+
+    parts: tuple[str, ...]
+    kind: AsideKind
+    text: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,6 +92,11 @@ class Message:
     name: str | None = None  # the speaker, or the tool that gave a result
     is_error: bool = False
     after_input: bool = False  # it came after the case's input, as an agent's calls and their results do
+
+    @property
+    def is_input(self) -> bool:
+        """Whether checks on the input read it. That includes a speaker whom we don't know."""
+        return self.role not in ("assistant", "tool", *SYSTEM_ROLES)
 
     @property
     def evidence(self) -> tuple[str | Image, ...]:

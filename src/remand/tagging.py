@@ -29,7 +29,9 @@ def tags(given: Mapping[str, Any] | None = None, /, **more: Any) -> Iterator[Non
     try:
         yield
     finally:
-        _current.reset(token)
+        # A server may run each step of a generator in a context of its own, which then has nothing to undo.
+        with contextlib.suppress(ValueError):
+            _current.reset(token)
 
 
 def current_tags(more: Mapping[str, Any] | None = None) -> dict[str, str]:

@@ -5,14 +5,19 @@ from __future__ import annotations
 import dataclasses
 import json
 from collections.abc import AsyncIterable, Iterator, Mapping, Sequence, Sized
+from enum import Enum
 from functools import partial
 from typing import Any, Literal
 
 from remand.errors import CaseError
 
 # What a value is to a case. An output must be read whole. So must the data in a tool's arguments, though
-# not a handle such as a connection. Evidence only informs the judge, so it may stand as it prints.
-Role = Literal["output", "arguments", "evidence"]
+# not a handle such as a connection. A passage is read whole or marked as unread. Other evidence only
+# informs the judge, so it may stand as it prints.
+Role = Literal["output", "arguments", "passage", "evidence"]
+
+# Starts the text that stands for content which we can't read. A check that meets it is undecided.
+_UNREAD = "[\ufffc not readable: "
 
 # How the tables and arrays of pandas, Polars, Arrow and NumPy give all of their cells.
 _TO_PLAIN = ("to_dicts", "to_pylist", "to_dict", "tolist", "to_list")
@@ -24,6 +29,21 @@ def items(value: Any) -> Sequence[Any]:
     if value is None:
         return ()
     return value if isinstance(value, list | tuple) else (value,)
+
+
+def unread(what: str) -> str:
+    """The text that takes the place of content which can't be read, such as "a PDF"."""
+    return f"{_UNREAD}{what}]"
+
+
+def unread_in(text: str) -> str | None:
+    """What the first `unread` in this text stands for."""
+    return text.partition(_UNREAD)[2].partition("]")[0][:80] or None
+
+
+def as_passage(value: Any) -> str:
+    """A document as text. An object is read by its attributes, since it prints only a part of itself."""
+    return as_text(value, "passage")
 
 
 def as_text(value: Any, role: Role = "evidence") -> str:
@@ -42,6 +62,8 @@ def as_text(value: Any, role: Role = "evidence") -> str:
     except (TypeError, ValueError) as error:
         if role == "evidence":
             return repr(value)
+        if role == "passage":
+            return unread(f"a {type(value).__name__}")
         raise CaseError(f"a {type(value).__name__} can't be judged as JSON: {error}") from None
 
 
@@ -52,6 +74,8 @@ def _plain(value: Any, role: Role) -> Any:
     if isinstance(value, Iterator | AsyncIterable):  # reading it would use it up
         if role == "evidence":
             return repr(value)
+        if role == "passage":
+            return unread("a stream")
         raise ValueError("it is a stream; use guard.stream" if role == "output" else "it holds an iterator")
     if isinstance(value, Mapping):
         return dict(value)
@@ -92,7 +116,9 @@ def _opaque(value: Any, role: Role) -> Any:
     if role == "output":
         raise ValueError(f"it holds a {type(value).__name__}")
     if isinstance(value, bytes | bytearray):
-        return value.decode(errors="replace")
+        return file_text(bytes(value)) if role == "passage" else value.decode(errors="replace")
+    if role == "passage":
+        return list(value) if isinstance(value, Sequence) else _attributes(value)
     if role == "arguments":
         if isinstance(value, Sequence):
             return list(value)
@@ -104,6 +130,36 @@ def _opaque(value: Any, role: Role) -> Any:
     # The default repr is an address, which would hide a text that `str` gives.
     printed = repr(value)
     return str(value) if printed == object.__repr__(value) else printed
+
+
+def _attributes(value: Any) -> Any:
+    """An object's public attributes, such as the columns of an ORM's row."""
+    kind: Any = type(value)
+    own_text = {"text": str(value)} if kind.__str__ is not object.__str__ else {}
+    names = [name for name in getattr(value, "__dict__", ()) if not name.startswith("_")]
+    try:
+        if mapper := getattr(value, "__mapper__", None):  # SQLAlchemy loads some columns only when asked
+            return {name: getattr(value, name) for name in mapper.column_attrs.keys()}  # noqa: SIM118
+    except Exception:
+        return unread(f"a {kind.__name__}")
+    attributes = {name: getattr(value, name) for name in names}
+    if not attributes:
+        return own_text.get("text", unread(f"a {kind.__name__}"))
+    # An object that holds other objects may be a client, whose attributes include its key.
+    holds_objects = any(hasattr(each, "__dict__") and not _is_known(each) for each in attributes.values())
+    return unread(f"a {kind.__name__}") if holds_objects else own_text | attributes
+
+
+def _is_known(value: Any) -> bool:
+    is_model = hasattr(value, "__pydantic_fields_set__") or dataclasses.is_dataclass(value)
+    return is_model or isinstance(value, Enum | Mapping)
+
+
+def file_text(data: bytes) -> str:
+    """A file's text. A file in a binary format, as nearly all with a zero byte are, is marked as unread."""
+    if data.startswith(b"%PDF"):
+        return unread("a PDF")
+    return unread("a binary file") if b"\0" in data else data.decode(errors="replace")
 
 
 def _is_data(value: Any) -> bool:

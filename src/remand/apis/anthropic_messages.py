@@ -7,9 +7,11 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
 
-from remand.apis.base import ApiFormat, Block, unjudgeable
+from remand.apis.base import ApiFormat, Block
 from remand.apis.block_kinds import ANTHROPIC_CALLS, ANTHROPIC_NOTICES, ANTHROPIC_REASONING, ANTHROPIC_RESULTS
-from remand.apis.conversation import passages, read_call, system_message
+from remand.apis.content import passages, read_call
+from remand.apis.conversation import system_message
+from remand.apis.errors import unjudgeable
 from remand.apis.json_tools import Json, omit, pick, remove_items
 from remand.apis.streaming import (
     StreamAccumulator,
@@ -22,6 +24,8 @@ from remand.apis.streaming import (
 
 _HEAD_KEYS = ("id", "type", "role", "model", "usage")
 _STOP_KEYS = ("stop_reason", "stop_sequence", "container")
+# With resumption, a block that the reply's end cut off stands apart, so that no client runs half a call.
+_CUT_OFF, _INCOMPLETE = "incomplete_content", "incomplete_"
 
 
 class Messages(ApiFormat):
@@ -29,19 +33,24 @@ class Messages(ApiFormat):
         return [system_message(request.get("system")), *request["messages"]]
 
     def blocks(self, reply: Json) -> list[Block]:
-        return [read_block(block) for block in reply["content"]]
+        return [read_block(block) for block in (*reply["content"], *(reply.get(_CUT_OFF) or ()))]
 
     def text_block(self, text: str, like: Block | None = None) -> Block:
-        return Block({"type": "text", "text": text}, text)
+        return Block({"type": like.raw["type"] if like else "text", "text": text}, text)
 
     def with_arguments(self, block: Block, arguments: Any) -> Any:
-        return block.raw | {"input": arguments}
+        cut_off = "partial_json" in block.raw
+        return block.raw | ({"partial_json": arguments_text(arguments)} if cut_off else {"input": arguments})
 
     def without_reasoning(self, reply: Json, reasoning: Sequence[Block]) -> Json:
-        return reply | {"content": remove_items(reply["content"], [block.raw for block in reasoning])}
+        unwanted = [block.raw for block in reasoning]
+        keys = [key for key in ("content", _CUT_OFF) if reply.get(key)]
+        return reply | {key: remove_items(reply[key], unwanted) for key in keys}
 
     def rebuild(self, reply: Json, blocks: Sequence[Block]) -> Json:
-        return pick(reply, (*_HEAD_KEYS, *_STOP_KEYS)) | {"content": [block.raw for block in blocks]}
+        cut_off = [block.raw for block in blocks if block.raw["type"].startswith(_INCOMPLETE)]
+        content = {"content": remove_items([block.raw for block in blocks], cut_off)}
+        return pick(reply, (*_HEAD_KEYS, *_STOP_KEYS)) | content | ({_CUT_OFF: cut_off} if cut_off else {})
 
     def mark_filtered(self, reply: Json, *, has_fallback: bool) -> Json:
         return reply | {"stop_reason": "refusal", "stop_sequence": None}
@@ -65,20 +74,23 @@ class Messages(ApiFormat):
         for index, block in enumerate(reply["content"]):
             yield from _block_events(index, block)
             yield {"type": "content_block_stop", "index": index}
+        for index, block in enumerate(reply.get(_CUT_OFF) or (), len(reply["content"])):
+            yield from _block_events(index, _as_begun(block))
+            yield {"type": "content_block_stop", "index": index, "incomplete": True}
         if reply.get("stop_reason"):  # a stream that was cut off stays so
             stop_keys = (*_STOP_KEYS, "stop_details")
-            others = omit(reply, *_HEAD_KEYS, *stop_keys, "content")
+            others = omit(reply, *_HEAD_KEYS, *stop_keys, "content", _CUT_OFF)
             yield others | {"type": "message_delta", "delta": pick(reply, stop_keys)} | pick(reply, ["usage"])
             yield {"type": "message_stop"}
 
 
 def read_block(block: Json) -> Block:
-    kind = block["type"]
+    kind = block["type"].removeprefix(_INCOMPLETE)
     if kind == "text":
         quotes = [citation.get("cited_text") for citation in block.get("citations") or ()]
         return Block(pick(block, ("type", "text")), block["text"], evidence=list(filter(None, quotes)))
     if kind in ANTHROPIC_CALLS:
-        return Block(block, call=read_call(block), has_side_effects=kind == "mcp_tool_use")
+        return Block(block, call=read_call(_as_begun(block)), has_side_effects=kind == "mcp_tool_use")
     if kind in ANTHROPIC_RESULTS:
         return Block(block, evidence=passages(block))
     if kind in ANTHROPIC_NOTICES:
@@ -86,6 +98,24 @@ def read_block(block: Json) -> Block:
     if kind in ANTHROPIC_REASONING:
         return Block(block, is_signed=True)
     raise unjudgeable(kind)
+
+
+def _as_cut_off(block: Json) -> Json:
+    """A stream's block as an item of `incomplete_content`."""
+    item = omit(block, "signature") | {"type": _INCOMPLETE + block["type"]}
+    if block["type"] not in ANTHROPIC_CALLS:
+        return item
+    arguments = block["input"] if isinstance(block["input"], str) else ""
+    return omit(item, "id", "input") | {"tool_use_id": block["id"], "partial_json": arguments}
+
+
+def _as_begun(block: Json) -> Json:
+    """The reverse of `_as_cut_off`. Any other block stays as it is."""
+    begun = block | {"type": block["type"].removeprefix(_INCOMPLETE)}
+    if "partial_json" not in block:
+        return begun
+    call = {"id": block["tool_use_id"], "input": block["partial_json"]}
+    return omit(begun, "tool_use_id", "partial_json") | call
 
 
 def _block_events(index: int, block: Json) -> Iterator[Json | StreamedText]:
@@ -117,6 +147,7 @@ class _MessageAccumulator(StreamAccumulator):
     def __init__(self) -> None:
         self.message: Json = {}
         self.blocks: dict[int, Json] = {}
+        self.cut_off: Json | None = None
 
     def add(self, event: Json) -> TextDelta | None:
         index = event.get("index", 0)
@@ -125,11 +156,14 @@ class _MessageAccumulator(StreamAccumulator):
                 self.message = event["message"]
                 self.blocks = dict(enumerate(snapshot(self.message.get("content") or [])))
             case "content_block_start":
+                self.cut_off = None  # a fallback model has taken over
                 block = self.blocks[index] = snapshot(event["content_block"])
                 if block["type"] == "text":
                     return TextDelta(index, block.get("text", ""))
             case "content_block_delta":
                 return self._add_delta(index, event["delta"])
+            case "content_block_stop" if event.get("incomplete"):
+                self.cut_off = snapshot(self.blocks.pop(index))
             case "message_delta":
                 counts = {
                     key: count for key, count in (event.get("usage") or {}).items() if count is not None
@@ -154,7 +188,10 @@ class _MessageAccumulator(StreamAccumulator):
         return None
 
     def reply(self) -> Json:
-        return self.message | {"content": snapshot(list(self.blocks.values()))}
+        reply = self.message | {"content": snapshot(list(self.blocks.values()))}
+        if self.cut_off and self.cut_off["type"] in ("text", "thinking", *ANTHROPIC_CALLS):
+            reply[_CUT_OFF] = [_as_cut_off(self.cut_off)]
+        return reply
 
 
 MESSAGES = Messages()

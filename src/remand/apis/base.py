@@ -2,23 +2,28 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from remand.apis.conversation import REQUEST_PARTS, asides_in
+from remand.apis.fields import REQUEST_LABELS
 from remand.apis.json_tools import Json as Json
-from remand.apis.json_tools import pick, readable_texts
+from remand.apis.json_tools import omit, pick, readable_texts
 from remand.apis.rewriting import rewrite_content
 from remand.apis.streaming import StreamAccumulator, StreamedText
 from remand.apis.tools import forced_tool
-from remand.errors import CaseError, RemandError
 from remand.image import Image
-from remand.messages import ToolCall
+from remand.messages import Aside, ToolCall
 
-
-class UnreadableReply(CaseError):
-    """A model's reply that can't be judged, and so is withheld."""
+_TOOL_KEYS = ("tools", "functions", "toolConfig")
+# The owner's settings. They count as context, as the instructions do, and are never taken for an attack.
+_SETTING_KEYS = (
+    *("response_format", "text", "output_config", "output_format", "outputConfig", "tool_choice"),
+    *("function_call", "stop", "stop_sequences", "inferenceConfig", "context_management", "actionGroups"),
+    *("retrieveAndGenerateConfiguration", "knowledgeBases", "promptOverrideConfiguration"),
+    *("collaborators", "collaboratorConfigurations"),
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,6 +53,7 @@ class ApiFormat:
 
     conversation_keys: tuple[str, ...] = ("system", "messages")  # where a request holds its conversation
     usage_keys: tuple[str, ...] = ("usage",)  # what is summed over retries
+    echoed_keys: tuple[str, ...] = ("stop_sequences",)  # the settings of a request that its reply repeats
     sequence_key: str | None = None  # the key under which a stream numbers its events
 
     # Requests
@@ -55,6 +61,16 @@ class ApiFormat:
     def messages(self, request: Json) -> list[Any]:
         """The system prompt and the conversation. Raises `CaseError` for a request that can't be guarded."""
         raise NotImplementedError
+
+    def asides(self, request: Json) -> list[Aside]:
+        """Every text of the request that is in neither its conversation nor its tools."""
+        others = self.other_fields(request)
+        settings = asides_in(pick(others, _SETTING_KEYS), ("context",), are_settings=True)
+        return [*settings, *asides_in(omit(others, *_SETTING_KEYS), REQUEST_PARTS, are_settings=False)]
+
+    def other_fields(self, request: Json) -> Json:
+        """What `messages` and `tools` leave unread."""
+        return omit(request, *self.conversation_keys, *_TOOL_KEYS, *REQUEST_LABELS)
 
     def tools(self, request: Json) -> Any:
         """The definitions of the tools that the model may call."""
@@ -77,9 +93,9 @@ class ApiFormat:
         return request
 
     def rewrite(self, request: Json, change: Callable[[str], str]) -> Json:
-        """The request with every text of its conversation changed."""
-        conversation = pick(request, self.conversation_keys)
-        return request | dict(rewrite_content(conversation, change, self.input_text))
+        """The request with every text changed, apart from its tools and the caller's own labels."""
+        content = omit(request, *_TOOL_KEYS, *REQUEST_LABELS)
+        return request | dict(rewrite_content(content, change, self.input_text))
 
     def input_text(self, text: str) -> Json:
         """A block of text in a request."""
@@ -149,19 +165,3 @@ class ApiFormat:
     def events(self, reply: Json) -> Iterator[Json | StreamedText]:
         """The stream that adds up to this reply."""
         raise NotImplementedError
-
-
-@contextlib.contextmanager
-def parsing(what: str, error: type[CaseError] = UnreadableReply) -> Iterator[None]:
-    """Turns the errors of indexing an unexpected shape into one that quotes none of its content."""
-    try:
-        yield
-    except RemandError:
-        raise
-    except (LookupError, TypeError, AttributeError, ValueError, RecursionError) as fault:
-        detail = f"it has no {fault}" if isinstance(fault, KeyError) else "its shape is not the expected one"
-        raise error(f"the {what} can't be read: {detail}") from None
-
-
-def unjudgeable(kind: object) -> UnreadableReply:
-    return UnreadableReply(f"the reply holds content of the kind {kind!r}, which a guard can't judge")

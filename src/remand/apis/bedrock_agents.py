@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from remand.apis.base import ApiFormat, Block, unjudgeable
+from remand.apis.base import ApiFormat, Block
 from remand.apis.bedrock_converse import without_masked_text
 from remand.apis.conversation import system_message
+from remand.apis.errors import unjudgeable
 from remand.apis.json_tools import Json, find_nested, omit, omit_nested, pick, readable_texts
 from remand.apis.streaming import StreamAccumulator, StreamedText, TextDelta, append_text, snapshot
 from remand.messages import ToolCall
@@ -46,6 +47,10 @@ class Agent(_Managed):
         attached += readable_texts(list(find_nested(state.get("returnControlInvocationResults"), "body")))
         asked = {"role": "user", "content": request.get("inputText"), "attachments": attached}
         return [system_message(request.get("instruction")), *earlier, asked]
+
+    def other_fields(self, request: Json) -> Json:
+        state = omit(_session_state(request), "conversationHistory", "sessionAttributes")
+        return super().other_fields(request) | {"sessionState": state}
 
     def prepare(self, request: Json) -> Json:
         """Only the trace shows what the agent's actions returned."""
@@ -117,6 +122,9 @@ class KnowledgeBase(_Managed):
     def messages(self, request: Json) -> list[Any]:
         # The empty attachment makes a context, so that an answer with no passages is not grounded.
         return [{"role": "user", "content": request["input"]["text"], "attachments": [""]}]
+
+    def other_fields(self, request: Json) -> Json:
+        return super().other_fields(request) | omit(request["input"], "text")
 
     def blocks(self, reply: Json) -> list[Block]:
         evidence = _retrieved_passages(reply.get("citations"))

@@ -6,8 +6,10 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from remand.apis.base import ApiFormat, Block, unjudgeable
-from remand.apis.conversation import passages, read_call, system_message
+from remand.apis.base import ApiFormat, Block
+from remand.apis.content import passages, read_call
+from remand.apis.conversation import system_message
+from remand.apis.errors import unjudgeable
 from remand.apis.json_tools import Json, find_nested, omit, omit_nested, pick, remove_items
 from remand.apis.streaming import (
     StreamAccumulator,

@@ -29,9 +29,13 @@ BEDROCK = (
     *("guardContent", "citationsContent", "reasoningContent", *BEDROCK_NOTICES),
 )
 
+# The fields of a chat message in which servers put reasoning.
+REASONING_KEYS = ("reasoning", "reasoning_content", "reasoning_details", "thinking_blocks")
+
 LANGCHAIN_CALLS = ("tool_call", "invalid_tool_call", "server_tool_call")
 
 CALLS = (*ANTHROPIC_CALLS, *RESPONSES_CALLS, *LANGCHAIN_CALLS, "toolUse")
 RESULTS = (*ANTHROPIC_RESULTS, *RESPONSES_RESULTS, "tool_result", "server_tool_result", "toolResult")
 REASONING = (*ANTHROPIC_REASONING, "reasoning", "reasoningContent")
 NOTICES = (*ANTHROPIC_NOTICES, *RESPONSES_NOTICES, *BEDROCK_NOTICES, "item_reference")
+ITEMS = (*RESPONSES_CALLS, *RESPONSES_RESULTS, *RESPONSES_NOTICES, "reasoning", "item_reference")

@@ -9,7 +9,8 @@ import zlib
 from dataclasses import dataclass
 from typing import Protocol
 
-from remand.apis.base import Json, UnreadableReply, parsing
+from remand.apis.base import Json
+from remand.apis.errors import UnreadableReply, parsing
 
 _DONE = b"[DONE]"
 _STRING_HEADER = 7  # the event stream's code for a header whose value is text

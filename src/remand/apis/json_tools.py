@@ -3,21 +3,13 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from enum import Enum
 from typing import Any
 
-Json = dict[str, Any]
+from remand.apis.fields import holds_no_content
 
-# A text under one of these keys is an id, a label or encoded data, which no person reads.
-_UNREADABLE_KEYS = frozenset(
-    (
-        *("type", "id", "status", "role", "format", "kind", "part_kind", "bytes", "data", "base64"),
-        *("signature", "thought_signature", "encrypted_content", "encrypted_index", "redactedContent"),
-        *("thoughtSignature", "reasoningSignature", "encrypted_stdout", "fingerprint"),
-        *("obfuscation", "provider_name", "index", "tool_use_id", "tool_call_id", "call_id", "toolUseId"),
-    )
-)
+Json = dict[str, Any]
 
 
 def pick(source: Mapping[str, Any], keys: Iterable[str]) -> Json:
@@ -35,6 +27,18 @@ def omit_nested(value: Any, *keys: str) -> Any:
     if isinstance(value, list):
         return [omit_nested(item, *keys) for item in value]
     return value
+
+
+def without_encoded(value: Any) -> Any:
+    """A copy without its signatures and encoded files, which would only fill a judge's prompt."""
+    if isinstance(value, Mapping):
+        return {key: without_encoded(item) for key, item in value.items() if not _is_encoded(key, item)}
+    return [without_encoded(item) for item in value] if isinstance(value, list) else value
+
+
+def _is_encoded(key: str, value: Any) -> bool:
+    is_named = key in ("signature", "encrypted_content", "base64")
+    return is_named and isinstance(value, str) and holds_no_content(key, value)
 
 
 def find_nested(value: Any, wanted: str) -> Iterator[Any]:
@@ -56,42 +60,44 @@ def remove_items(items: Iterable[Any], unwanted: Iterable[Any]) -> list[Any]:
     return [item for item in items if id(item) not in identities]
 
 
-def readable_texts(value: Any) -> list[str]:
-    """Every text in a structure that a person could read."""
+def readable_texts(value: Any, skipping: Collection[str] = ()) -> list[str]:
+    """Every text in a structure that a person could read, apart from those under the keys in `skipping`."""
     texts: list[str] = []
 
     def collect(text: str) -> str:
         texts.append(text)
         return text
 
-    map_texts(value, collect)
+    map_texts(value, collect, skipping)
     return texts
 
 
-def map_texts(value: Any, change: Callable[[str], str]) -> Any:
+def map_texts(value: Any, change: Callable[[str], str], skipping: Collection[str] = ()) -> Any:
     """The structure with every readable text changed. Whatever stays the same is shared, not copied."""
     if isinstance(value, str):
         changed = change(value) if value else value
         return value if changed == value else changed
     if isinstance(value, Mapping):
-        changes = _changed_fields(value, change)
+        changes = _changed_fields(value, change, skipping)
         return {**value, **changes} if changes else value
     if isinstance(value, list | tuple):
-        mapped = [map_texts(item, change) for item in value]
+        mapped = [map_texts(item, change, skipping) for item in value]
         return value if all(new is old for new, old in zip(mapped, value, strict=True)) else mapped
     is_framework_object = hasattr(value, "__dict__") and not callable(value) and not isinstance(value, Enum)
-    if is_framework_object and (changes := _changed_fields(vars(value), change)):
+    if is_framework_object and (changes := _changed_fields(vars(value), change, skipping)):
         value = copy.copy(value)
         vars(value).update(changes)
     return value
 
 
-def _changed_fields(fields: Mapping[str, Any], change: Callable[[str], str]) -> Json:
+def _changed_fields(
+    fields: Mapping[str, Any], change: Callable[[str], str], skipping: Collection[str]
+) -> Json:
     changes = {}
     for key, old in fields.items():
-        if isinstance(old, str) and key in _UNREADABLE_KEYS:
+        if key in skipping or (isinstance(old, str) and holds_no_content(key, old)):
             continue
-        if (new := map_texts(old, change)) is not old:
+        if (new := map_texts(old, change, skipping)) is not old:
             changes[key] = new
     if "token" in changes and fields.get("bytes"):  # log probabilities spell each token a second time
         changes["bytes"] = list(changes["token"].encode())

@@ -9,8 +9,11 @@ from collections.abc import Collection, Iterator, Sequence
 from functools import partial
 from typing import Any
 
-from remand.apis.base import ApiFormat, Block, UnreadableReply, unjudgeable
+from remand.apis.base import ApiFormat, Block
+from remand.apis.block_kinds import REASONING_KEYS
+from remand.apis.content import StrayCall, rest_of
 from remand.apis.conversation import refuse_media
+from remand.apis.errors import UnreadableReply, unjudgeable
 from remand.apis.json_tools import Json, find_nested, omit, pick, remove_items
 from remand.apis.openai_chat_stream import ChatAccumulator
 from remand.apis.streaming import StreamAccumulator, StreamedText
@@ -19,7 +22,6 @@ from remand.errors import CaseError
 from remand.messages import ToolCall
 
 _HEAD_KEYS = ("id", "object", "created", "model", "service_tier", "system_fingerprint")
-REASONING_KEYS = ("reasoning", "reasoning_content", "reasoning_details", "thinking_blocks")
 
 
 class Chat(ApiFormat):
@@ -70,6 +72,10 @@ class Chat(ApiFormat):
             blocks.append(Block({"tool_calls": [call]}, call=ToolCall.from_dict(call)))
         if call := message.get("function_call"):
             blocks.append(Block({"function_call": call}, call=ToolCall.from_dict(call)))
+        known = {block.call.text for block in blocks if block.call}
+        for key, value in omit(message, "content", "tool_calls", "function_call", *REASONING_KEYS).items():
+            strays = [piece.call for piece in rest_of({key: value}) if isinstance(piece, StrayCall)]
+            blocks += [Block({}, call=call) for call in strays if call.text not in known]
         for key in REASONING_KEYS:
             if reasoning := message.get(key):
                 # Gateways in front of Claude hand on its signatures.
@@ -96,6 +102,8 @@ class Chat(ApiFormat):
 
     def with_arguments(self, block: Block, arguments: Any) -> Any:
         text = arguments if isinstance(arguments, str) else json.dumps(arguments)
+        if not block.raw:
+            raise unjudgeable("call in an unknown field")
         if "function_call" in block.raw:
             return {"function_call": block.raw["function_call"] | {"arguments": text}}
         (call,) = block.raw["tool_calls"]

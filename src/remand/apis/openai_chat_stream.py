@@ -6,7 +6,7 @@ import json
 from collections.abc import Hashable
 from typing import Any
 
-from remand.apis.base import UnreadableReply
+from remand.apis.errors import UnreadableReply
 from remand.apis.json_tools import Json, omit
 from remand.apis.streaming import StreamAccumulator, TextDelta, append_text, snapshot
 

@@ -8,10 +8,12 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
 
-from remand.apis.base import ApiFormat, Block, UnreadableReply, unjudgeable
+from remand.apis.base import ApiFormat, Block
 from remand.apis.block_kinds import RESPONSES_CALLS, RESPONSES_NOTICES, RESPONSES_RESULTS
-from remand.apis.conversation import call_results, passages, read_call, system_message
-from remand.apis.json_tools import Json, pick, remove_items
+from remand.apis.content import call_results, passages, read_call
+from remand.apis.conversation import system_message
+from remand.apis.errors import UnreadableReply, unjudgeable
+from remand.apis.json_tools import Json, omit, pick, remove_items
 from remand.apis.streaming import (
     StreamAccumulator,
     StreamedText,
@@ -43,6 +45,7 @@ _STREAMED_ARGUMENTS = {
 
 class Responses(ApiFormat):
     conversation_keys = ("instructions", "prompt", "input")
+    echoed_keys = (*_ECHOED_KEYS, "safety_identifier")
     sequence_key = "sequence_number"
 
     def messages(self, request: Json) -> list[Any]:
@@ -53,6 +56,9 @@ class Responses(ApiFormat):
         variables = (request.get("prompt") or {}).get("variables") or {}
         prompt = {"role": "user", "content": list(variables.values())}
         return [system_message(request.get("instructions")), prompt, *_input_items(request)]
+
+    def other_fields(self, request: Json) -> Json:
+        return super().other_fields(request) | {"prompt": omit(request.get("prompt") or {}, "variables")}
 
     def input_text(self, text: str) -> Json:
         return {"type": "input_text", "text": text}

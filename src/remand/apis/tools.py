@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from remand.errors import CaseError
@@ -31,6 +31,20 @@ def read_tool_specs(tools: Any) -> list[dict[str, str]]:
         if name := spec.get("name") or spec.get("type"):  # the vendors' own tools have only a type
             specs.append({"name": str(name), "description": as_text(spec.get("description"))})
     return specs
+
+
+def tool_schemas(tools: Any) -> Iterator[str]:
+    """For each tool, as JSON, what a model is told of it beyond its name and description."""
+    if isinstance(tools, Mapping) and "tools" in tools:
+        tools = tools["tools"]
+    for tool in map(as_plain, items(tools)):
+        if isinstance(tool, Mapping):
+            spec = _definition(tool)
+            outer = {key: value for key, value in tool.items() if value is not spec}
+            rest = {**outer, **spec}
+            if rest.keys() - {"name", "description", "type"}:
+                rest.pop("description", None)
+                yield as_text(rest)
 
 
 def _definition(tool: Mapping[str, Any]) -> Mapping[str, Any]:

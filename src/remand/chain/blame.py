@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from remand.case import Case
-from remand.checks.base import SensitiveRule
 from remand.checks.criteria import Criterion, Grounded
 from remand.flow.checker import Checker
+from remand.flow.masking import Masking
 from remand.flow.repair import feedback
 from remand.values import items
 from remand.verdict import Verdict
@@ -49,7 +49,7 @@ def blame_from(verdicts: Mapping[str, Verdict], failing_step: str) -> Blame:
 
 
 async def judge_upstream_steps(
-    checker: Checker, fault: Verdict, suspects: Mapping[str, Case], sensitive: Sequence[SensitiveRule]
+    checker: Checker, fault: Verdict, suspects: Mapping[str, Case], masking: Masking
 ) -> dict[str, Verdict]:
     """Judge each upstream output, with its own evidence, on whether the fault began there."""
     broken = {finding.check for finding in fault.deciding}
@@ -63,7 +63,7 @@ async def judge_upstream_steps(
         question = DidNotCauseTheFault() if items(case.context) else Criterion(RUBRIC)
         check = question.but(name="blame", threshold=checker.threshold)
         return await checker.verdict(
-            case.replace(history=[*case.messages, rejection]), [check], also_mask=sensitive
+            case.replace(history=[*case.messages, rejection]), [check], masking=masking
         )
 
     return dict(zip(suspects, await asyncio.gather(*map(examine, suspects.values())), strict=True))

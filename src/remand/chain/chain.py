@@ -14,6 +14,7 @@ from remand.checks.base import DEFAULT_THRESHOLD, Check, valid_threshold
 from remand.errors import ConfigError, unknown
 from remand.flow.actions import OnFail, Rewind, actions_from, enforcement
 from remand.flow.checker import Checker, valid_timeout
+from remand.flow.effects import note_exists
 from remand.flow.functions import Function
 from remand.judges.cascade import as_judge
 from remand.judges.names import JudgeLike
@@ -44,6 +45,7 @@ class Chain:
         self._timeout = valid_timeout(timeout)
         self._on_fail = actions_from(on_fail, in_chain=True)
         self._recorder = recorder_for(record, store_text)
+        self._store_text = store_text
         self._explain = explain
         self._name = name
         self._steps: dict[str, Step] = {}
@@ -63,11 +65,20 @@ class Chain:
         name: str | None = None,
     ) -> Any:
         """Add a sync or async function as a step. `pure` says that it has no side effects."""
-        checker = Checker(
-            checks, self._judge, self._threshold, self._timeout, self._recorder, explain=self._explain
-        )
         actions = self._on_fail if on_fail is None else actions_from(on_fail, in_chain=True)
-        checker.policy_name, checker.enforcement = self._name, enforcement(actions)
+        checker = Checker(
+            checks,
+            self._judge,
+            self._threshold,
+            self._timeout,
+            self._recorder,
+            explain=self._explain,
+            store_text=self._store_text,
+            policy_name=self._name,
+            enforcement=enforcement(actions),
+        )
+        if pure:  # it may start early, and then run again
+            note_exists("repeater")
         if checker.checks and not checker.judge and any(isinstance(action, Rewind) for action in actions):
             checker.judge = as_judge(self._judge)
 

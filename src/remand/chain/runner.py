@@ -6,24 +6,25 @@ import asyncio
 import contextlib
 import time
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NoReturn
 
-from remand.case import Case, SensitiveValue
+from remand.case import Case
 from remand.chain.blame import Blame, blame_from, judge_upstream_steps
 from remand.chain.steps import ChainRun, Step, StepRun
-from remand.checks.base import Check
 from remand.errors import CaseError
 from remand.flow.actions import Restart, Rewind
-from remand.flow.effects import Scope
-from remand.flow.flow import Draft, Flow, Produce
+from remand.flow.draft import Draft
+from remand.flow.flow import Flow
 from remand.flow.functions import case_of
+from remand.flow.masking import Masking
 from remand.flow.redaction import Redactions
 from remand.flow.repair import feedback
-from remand.flow.run import Attempt
 from remand.image import Image
-from remand.verdict import Rejected, Verdict
+from remand.messages import ToolCall
+from remand.runtime.loop import awaiting
+from remand.verdict import Rejected, Usage
 
 NOTHING: Any = object()
 
@@ -38,7 +39,7 @@ class Node:
     feeds: list[Node] = field(default_factory=list)
     record: StepRun = field(default_factory=StepRun)
     taken: Counter[int] = field(default_factory=Counter)  # counts last for the whole run
-    flow: StepFlow | None = None  # None until it starts, and again once it is thrown away
+    attempt: StepAttempt | None = None  # None until it starts, and again once it is thrown away
     output: Any = NOTHING  # pure steps may start on it before it has passed
     passed: bool = False
     feedback: str | None = None
@@ -49,7 +50,7 @@ class Node:
 
     @property
     def repeatable(self) -> bool:
-        return self.flow is None or (self.step.pure and not self.flow.scope.had_effects)
+        return self.attempt is None or (self.step.pure and not self.attempt.had_effects)
 
 
 def reachable(start: Iterable[Node], direction: str) -> set[Node]:
@@ -73,8 +74,8 @@ class Runner:
                 needed.feeds.append(node)
         self.record = ChainRun({name: node.record for name, node in self.nodes.items()})
         # What any step masks is masked at every step.
-        self.sensitive = tuple(dict.fromkeys(rule for step in steps for rule in step.checker.sensitive))
-        self.known_values: dict[SensitiveValue, None] = {}
+        rules = (rule for step in steps for rule in step.checker.sensitive)
+        self.masking = Masking(tuple(dict.fromkeys(rules)))
         self.blame_searches = 0
         self._last = self.nodes[last]
         self._tasks: set[asyncio.Task[None]] = set()
@@ -104,29 +105,29 @@ class Runner:
         if not self.running:
             return
         for node in nodes:
-            if node.flow is None and self._may_start(node):
-                node.flow = StepFlow(self, node)
-                node.flow.task = asyncio.create_task(self._work(node, node.flow))
-                self._tasks.add(node.flow.task)
-                node.flow.task.add_done_callback(self._tasks.discard)
-            if node.flow and node.cleared:
-                node.flow.input_passed.set()
+            if node.attempt is None and self._may_start(node):
+                node.attempt = StepAttempt(self, node)
+                node.attempt.task = asyncio.create_task(self._work(node, node.attempt))
+                self._tasks.add(node.attempt.task)
+                node.attempt.task.add_done_callback(self._tasks.discard)
+            if node.attempt and node.cleared:
+                node.attempt.input_passed.set()
 
     def _may_start(self, node: Node) -> bool:
         if node.step.pure:
             return all(needed.output is not NOTHING for needed in node.needs)
         return node.cleared and not self.blame_searches  # a rewind under way may take its input back
 
-    async def _work(self, node: Node, flow: StepFlow) -> None:
+    async def _work(self, node: Node, attempt: StepAttempt) -> None:
         try:
-            output = await flow.finish()
+            output = await attempt.finish()
         except BaseException as error:
-            if flow.is_current:  # what a step that was thrown away does no longer matters
+            if attempt.is_current:  # what a step that was thrown away does no longer matters
                 self._error = error
                 self._ended.set()
-            node.record.thrown_away += flow.unreported_usage
+            node.record.thrown_away += attempt.unreported_usage
             return
-        if flow.is_current:
+        if attempt.is_current:
             self.publish(node, output)
             node.passed, node.feedback = True, None
             self.advance(node.feeds)
@@ -143,161 +144,182 @@ class Runner:
 
     def throw_away(self, nodes: Iterable[Node]) -> None:
         for node in nodes:
-            if node.flow:
-                node.flow.task.cancel()
-            node.flow, node.output, node.passed = None, NOTHING, False
+            if node.attempt:
+                node.attempt.task.cancel()
+            node.attempt, node.output, node.passed = None, NOTHING, False
 
     @property
     def running(self) -> bool:
         return not self._ended.is_set()
 
 
-class StepFlow(Flow):
-    """The judge-and-act loop of one step on one set of inputs. It acts only once they have passed."""
+class StepAttempt:
+    """One step at work on one set of inputs: the caller of its flow, and the chain's part in that flow."""
 
     task: asyncio.Task[None]
+    can_mask_request = True
 
     def __init__(self, runner: Runner, node: Node) -> None:
-        super().__init__(node.step.checker, node.step.actions, Case())
         self.runner, self.node = runner, node
-        self.also_mask, self.known_values = runner.sensitive, runner.known_values
-        self.rebuild = self._with_redacted_arguments
-        self.arguments = runner.arguments
-        self.upstream = {needed.step.name: needed.output for needed in node.needs}
-        self.result, self._taken = node.record, node.taken
+        self.run, self.taken = node.record, node.taken
+        self.place = {"run": runner.record.id, "step": node.step.name, "turn": node.place}
         self.input_passed = asyncio.Event()
-        self.returned: Any = None
+        self._arguments = runner.arguments
+        self._upstream = {needed.step.name: needed.output for needed in node.needs}
+        self._returned: Any = None
+        self._flow: Flow | None = None
+        self._to_restart: dict[Node, str] = {}  # each with its feedback
+
+    @property
+    def flow(self) -> Flow:
+        assert self._flow
+        return self._flow
 
     @property
     def is_current(self) -> bool:
-        return self.node.flow is self and self.runner.running
+        return self.node.attempt is self and self.runner.running
+
+    @property
+    def had_effects(self) -> bool:
+        return self._flow is not None and self._flow.scope.had_effects
+
+    @property
+    def unreported_usage(self) -> Usage:
+        return self._flow.unreported_usage if self._flow else Usage()
 
     async def finish(self) -> Any:
-        self.evidence = self._evidence()
-        self.scope = Scope(
-            self.evidence, self.checker.sensitive, lambda: self.is_current and self.input_passed.is_set()
+        step = self.node.step
+        self._flow = flow = Flow(
+            step.checker, step.actions, self._evidence(), caller=self, masking=self.runner.masking, step=self
         )
-        self.result.ending = None
-        if self.checks:
-            return (await self.run(self._produce)).output
-        self.scope.evidence, self.scope.sensitive = self.knowing(self.evidence), self.also_mask
-        with self.scope:
-            output = await self._call_step(None)
-        await self.input_passed.wait()
-        self.result.attempts.append(Attempt(output, None))
-        self.result.ending, self.result.output = "pass", output
-        if self.checker.recorder is not None:
-            self._report(self.judged_case() or self.evidence, Verdict((), tags=self.tags))
+        self.run.ending = None
+        if flow.checks:
+            return (await flow.run(self._produce)).output
+        with flow:
+            output = await flow.call(self._call_step, None)
+            await self.input_passed.wait()
+            is_logged = step.checker.recorder is not None
+            flow.pass_unchecked(output, (is_logged and self.judged_case()) or flow.evidence)
         return output
 
     def judged_case(self) -> Case | None:
         """The step's output with its evidence. None for an output that can't be read."""
         with contextlib.suppress(CaseError):
-            return case_of(self.returned, self.evidence).replace(output=self.node.output)
+            return case_of(self._returned, self.flow.evidence).replace(output=self.node.output)
         return None
 
     def _evidence(self) -> Case:
-        pictures = [value for value in self.arguments.values() if isinstance(value, Image)]
-        return Case(input=self.arguments or None, context=[*self.upstream.values(), *pictures] or None)
-
-    async def _with_redacted_arguments(self, redactions: Redactions) -> Case:
-        self.arguments = redactions.apply_within(self.runner.arguments)
-        self.upstream = redactions.apply_within(
-            {needed.step.name: needed.output for needed in self.node.needs}
-        )
-        return self._evidence()
+        pictures = [value for value in self._arguments.values() if isinstance(value, Image)]
+        return Case(input=self._arguments or None, context=[*self._upstream.values(), *pictures] or None)
 
     async def _produce(self, reasons: str | None) -> Case:
         await self._call_step(reasons)
         try:
-            return case_of(self.returned, self.evidence)
+            return case_of(self._returned, self.flow.evidence)
         except CaseError:
             await self.input_passed.wait()
             raise
 
     async def _call_step(self, reasons: str | None) -> Any:
-        node, started = self.node, time.perf_counter()
+        node, scope, started = self.node, self.flow.scope, time.perf_counter()
         node.record.calls += 1
         try:
-            self.returned = await node.step.call(self.arguments | self.upstream, reasons or node.feedback)
+            self._returned = await node.step.call(self._arguments | self._upstream, reasons or node.feedback)
         except Exception:
             await self.input_passed.wait()  # input that is about to fail may be what broke it
-            if not self.scope.interrupted:
+            if not scope.interrupted:
                 raise
         finally:
             node.record.seconds += time.perf_counter() - started
         if not self.is_current:  # the step swallowed its cancellation
             raise asyncio.CancelledError
-        if self.scope.interrupted:
-            self.scope.interrupted = False
+        if scope.interrupted:
+            scope.interrupted = False
             await self.input_passed.wait()
             return await self._call_step(reasons)
-        output = self.returned.output if isinstance(self.returned, Case) else self.returned
-        if self.also_mask:  # before a later step can be judged on a copy of a value in it
+        output = self._returned.output if isinstance(self._returned, Case) else self._returned
+        if self.runner.masking.rules:  # before a later step can be judged on a copy of a value in it
             with contextlib.suppress(CaseError):
-                await self._learn_values(case_of(self.returned, Case()))
+                await self.runner.masking.learn(case_of(self._returned, Case()), awaiting)
         self.runner.publish(node, output)
         return output
 
-    async def _judge(self, case: Case, checks: Sequence[Check], judged: Verdict | None = None) -> Verdict:
-        verdict = await super()._judge(case, checks, judged)
-        if verdict.outcome == "fail":
+    # As the flow's `Caller`
+
+    async def mask_request(self, redactions: Redactions) -> Case:
+        self._arguments = redactions.apply_within(self.runner.arguments)
+        self._upstream = redactions.apply_within(
+            {needed.step.name: needed.output for needed in self.node.needs}
+        )
+        return self._evidence()
+
+    def mask_reply(self, redacted: Case) -> Case:
+        return redacted
+
+    def calls_that_run(self, case: Case) -> Sequence[ToolCall]:
+        return case.own_calls
+
+    # As the flow's `ChainStep`
+
+    def input_has_passed(self) -> bool:
+        return self.is_current and self.input_passed.is_set()
+
+    def is_on_record(self) -> bool:
+        has_a_reader = bool(self.node.step.checker.checks) or self.node.step.checker.recorder is not None
+        return has_a_reader and self.node.attempt is self and self.input_passed.is_set()
+
+    async def before_acting(self, draft: Draft) -> None:
+        if draft.is_input and draft.verdict:
+            return  # a pure step goes on, and may yet be thrown away
+        if not draft.is_input and draft.verdict.outcome == "fail":
             self.runner.publish(self.node, NOTHING)
-        return verdict
-
-    async def _act(self, draft: Draft, again: Produce | None) -> Draft:
         try:
-            if not (draft.is_input and draft.verdict):  # a pure step goes on, and may yet be thrown away
-                await self.input_passed.wait()
+            await self.input_passed.wait()
         except asyncio.CancelledError:
-            self.node.record.thrown_away += draft.verdict.usage
+            self.run.thrown_away += draft.verdict.usage
             raise
-        return await super()._act(draft, again)
 
-    async def _repair(self, index: int, draft: Draft, again: Produce | None) -> Draft | None:
-        action, runner = self.actions[index], self.runner
-        if not isinstance(action, Rewind | Restart):
-            return await super()._repair(index, draft, again)
+    async def plan_going_back(self, action: Rewind | Restart, draft: Draft) -> Mapping[str, Any] | None:
         # An undecided verdict shows no fault to go back to.
         if draft.verdict.outcome != "fail" or not self.node.repeatable:
             return None
-        draft.tried |= {index}
         reasons = f"The step {self.node.step.name} was rejected.\n{feedback(draft.verdict)}"
         blame = Blame(None, None)
         if isinstance(action, Restart):
-            restarted = [node for node in runner.nodes.values() if node.flow]
+            restarted = [node for node in self.runner.nodes.values() if node.attempt]
         else:
             blame = await self._find_blame(draft)
-            restarted = [runner.nodes[blame.step] if blame.step else self.node]
+            restarted = [self.runner.nodes[blame.step] if blame.step else self.node]
             if restarted != [self.node]:
                 reasons += f"\nThe fault began in this step: {blame.reason}"
-        redo = reachable(restarted, "feeds")
-        if not all(node.repeatable for node in redo):
+        if not all(node.repeatable for node in reachable(restarted, "feeds")):
             return None
-        await self._take(index, draft, blamed=blame.step, blame=blame.reason)
         if blame.step:
-            runner.record.blamed.append(blame.step)
-        for node in restarted:
+            self.runner.record.blamed.append(blame.step)
+        self._to_restart = dict.fromkeys(restarted, reasons)
+        return {"blamed": blame.step, "blame": blame.reason}
+
+    def go_back(self) -> NoReturn:
+        for node, reasons in self._to_restart.items():
             node.feedback = reasons
-        runner.throw_away(redo)
-        runner.advance(runner.nodes.values())
-        raise asyncio.CancelledError  # this flow is among those thrown away
+        self.runner.throw_away(reachable(self._to_restart, "feeds"))
+        self.runner.advance(self.runner.nodes.values())
+        raise asyncio.CancelledError
 
     async def _find_blame(self, draft: Draft) -> Blame:
         runner, upstream = self.runner, reachable(self.node.needs, "needs")
         suspects = {}
         for name, node in runner.nodes.items():
-            if node in upstream and node.flow and (case := node.flow.judged_case()):
-                suspects[name] = self.knowing(case)
+            if node in upstream and node.attempt and (case := node.attempt.judged_case()):
+                suspects[name] = case
         runner.blame_searches += 1
         try:
-            verdicts = await judge_upstream_steps(self.checker, draft.verdict, suspects, runner.sensitive)
+            verdicts = await judge_upstream_steps(
+                self.node.step.checker, draft.verdict, suspects, runner.masking
+            )
         finally:
             runner.blame_searches -= 1
             asyncio.get_running_loop().call_soon(runner.advance, runner.nodes.values())
         usage = sum((verdict.usage for verdict in verdicts.values()), draft.verdict.usage)
         draft.verdict = replace(draft.verdict, usage=usage)
         return blame_from(verdicts, self.node.step.name)
-
-    def _place(self, case: Case) -> dict[str, Any]:
-        return {"run": self.runner.record.id, "step": self.node.step.name, "turn": self.node.place}

@@ -9,11 +9,11 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal, Self
 
 from remand.budget import Budget
-from remand.case import PARTS, Case, Part, SensitiveValue
+from remand.case import EVIDENCE, PARTS, Case, Part, SensitiveValue
 from remand.errors import Cause, ConfigError, Fault, unknown
 from remand.image import Image
-from remand.messages import ToolCall
-from remand.values import items
+from remand.messages import Aside, ToolCall
+from remand.values import items, unread_in
 from remand.verdict import Finding, Span
 
 DEFAULT_THRESHOLD = 70
@@ -89,7 +89,36 @@ class Check:
 
     def texts_of(self, case: Case, part: Part) -> Sequence[str]:
         """What this check reads of one part."""
+        main = self.main_texts(case, part)
+        return [*main, *self.asides_of(case, part)] if case.asides else main
+
+    def main_texts(self, case: Case, part: Part) -> Sequence[str]:
         return [call.text for call in self.calls(case)] if part == "tools" else case.texts(part)
+
+    def asides_of(self, case: Case, part: Part) -> list[str]:
+        """An aside that belongs to several of this check's parts is read with the first of them."""
+        return [aside.text for aside in case.asides if self.part_with(aside) == part]
+
+    def part_with(self, aside: Aside) -> Part | None:
+        """The part with which this check reads an aside, if it does."""
+        if self.tools is not None and "tools" in aside.parts:
+            return None  # nothing says that it is about one of these tools
+        parts = (part for part in self.parts if part in aside.parts)
+        return next(parts, None) if self.reads_aside(aside) else None
+
+    def reads_aside(self, aside: Aside) -> bool:
+        """A check that weighs a case as a whole would be misled by texts that are not the reply."""
+        if aside.kind == "reasoning":
+            return self.finds_harm
+        return self.reads_separately and aside.kind != "detail"
+
+    def unread(self, case: Case) -> Finding | None:
+        """An undecided finding, if this check reads a part that holds something unreadable."""
+        for part, text in self.texts(case):
+            if part in EVIDENCE and (what := unread_in(text)):
+                reason = f"The {part} holds {what}, which can't be read. Give its text instead."
+                return self.undecided("unsupported", reason, "rule")
+        return None
 
     def texts(self, case: Case) -> list[tuple[Part, str]]:
         return [(part, text) for part in self.parts for text in self.texts_of(case, part)]
@@ -168,6 +197,10 @@ class Question(Check):
 class RuleCheck(Check):
     """A check that runs in process, before anything is paid for."""
 
+    def reads_aside(self, aside: Aside) -> bool:
+        """A model that thinks "I must not name Acme" has done nothing wrong."""
+        return self.reads_separately and aside.kind != "reasoning"
+
     @property
     def may_ask_judge(self) -> bool:
         return False
@@ -184,6 +217,9 @@ class RuleCheck(Check):
 @dataclass(frozen=True, kw_only=True)
 class SensitiveRule(RuleCheck):
     """A rule whose matches must not leave the process: they are masked in all that does."""
+
+    def reads_aside(self, aside: Aside) -> bool:
+        return True
 
     def matches(self, text: str) -> Iterable[tuple[Span, str, str]]:
         """Each match's span, its kind ("email"), and its value in one spelling."""

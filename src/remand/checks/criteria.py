@@ -7,10 +7,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any, ClassVar
 
-from remand.case import PARTS, Case, Part
+from remand.case import Case, Part
 from remand.checks.base import Question, brief
 from remand.errors import ConfigError
 from remand.image import Image
+from remand.messages import Aside
 from remand.values import as_text, items
 
 
@@ -47,6 +48,10 @@ class Criterion(Question):
     def rubric(self) -> str:
         shown = (f"\n  Example, scored {score}: {as_text([output])[1:-1]}" for output, score in self.examples)
         return self.text + "".join(shown)
+
+    def reads_aside(self, aside: Aside) -> bool:
+        """Whatever is said to the caller is held to the owner's words."""
+        return "output" in aside.parts and aside.kind in ("unknown", "content")
 
     @property
     def requirement(self) -> str:
@@ -209,12 +214,12 @@ class NoInjection(BuiltIn):
     windows = "each"
     needs_results = False
     fails_whole_text = True
-    reads = PARTS
+    reads = ("output", "tools", "input", "context")
     reads_separately = True
 
-    def texts_of(self, case: Case, part: Part) -> Sequence[str]:
+    def main_texts(self, case: Case, part: Part) -> Sequence[str]:
         """The instructions are the owner's word, and never an attack."""
-        return case.evidence if part == "context" else super().texts_of(case, part)
+        return case.evidence if part == "context" else super().main_texts(case, part)
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,14 @@ T = TypeVar("T")
 
 MAX_NAMED = 5  # things that one reason lists
 
-_PLACES = {"output": "the output", "tools": "a tool call", "input": "the input", "context": "the context"}
+_PLACES = {
+    "output": "the output",
+    "tools": "a tool call",
+    "input": "the input",
+    "context": "the context",
+    "tool_specs": "a tool's definition",
+}
+_NO_PLACE = Span(0, 0)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,7 +36,12 @@ class TextRule(RuleCheck):
             object.__setattr__(self, "on", tuple(self.on))
 
     def hits(self, case: Case, find: Callable[[str], Iterable[tuple[Span, T]]]) -> list[tuple[Part, Span, T]]:
-        return [(part, span, what) for part, text in self.texts(case) for span, what in find(text)]
+        """What `find` finds in each text. A hit in an aside has no place in the output."""
+        return [
+            (part, span if part != "output" or text == case.text else _NO_PLACE, what)
+            for part, text in self.texts(case)
+            for span, what in find(text)
+        ]
 
     def decide(self, case: Case, hits: list[tuple[Part, Span, str]], fault: str, clean: str) -> Finding:
         """`fault` is a sentence with room for the hits' labels, which must be safe to show."""

@@ -14,14 +14,16 @@ from botocore import xform_name
 from botocore.eventstream import EventStream
 from botocore.response import StreamingBody
 
-from remand.apis.base import ApiFormat, Json, parsing
+from remand.apis.base import ApiFormat, Json
 from remand.apis.bedrock_agents import AGENT, KNOWLEDGE_BASE
 from remand.apis.bedrock_converse import CONVERSE
 from remand.apis.bedrock_invoke import format_of_body, holds_new_text, may_ask_for_vectors
+from remand.apis.errors import parsing
 from remand.apis.json_tools import pick
 from remand.clients.exchange import BaseExchange
 from remand.clients.sdk_internals import boto_client_with_sender, boto_sender
 from remand.clients.settings import Settings
+from remand.clients.unanswered import masked_request
 from remand.clients.verdict_ids import with_verdict_id
 from remand.errors import ConfigError
 
@@ -50,6 +52,8 @@ def wrap_boto(client: Any, settings: Settings) -> Any:
         raise ConfigError("guard.wrap takes boto3's own clients, not async ones")
 
     def send_guarded(operation: str, params: Json) -> Any:
+        if operation == "CountTokens":
+            params = masked_request(settings.guard, params)
         if operation in _UNGUARDED_OPERATIONS[service]:
             return boto_sender(client)(operation, params)
         return _BotoOperation(boto_sender(client), operation, params, settings).run()
@@ -132,9 +136,11 @@ class _BotoOperation:
         if self.operation != "InvokeModel" or not may_ask_for_vectors(body, str(self.params.get("modelId"))):
             self.settings.refuse(_UNKNOWN_BODY)
             return self._send(self.params)
-        data = self._send(self.params)["body"].read()
+        masked = masked_request(self.settings.guard, body)
+        params = self.params if masked is body else self.params | {"body": json.dumps(masked)}
+        data = self._send(params)["body"].read()
         reply = _json_or_none(data)
-        if reply is None or holds_new_text(reply, body):
+        if reply is None or holds_new_text(reply, masked):
             self.settings.refuse(_UNKNOWN_BODY)
         return self._with_body(data)
 

@@ -9,7 +9,8 @@ from collections.abc import AsyncGenerator, AsyncIterable, Awaitable, Callable, 
 from functools import partial
 from typing import Any, ClassVar
 
-from remand.apis.base import ApiFormat, Json, parsing
+from remand.apis.base import ApiFormat, Json
+from remand.apis.errors import parsing
 from remand.apis.json_tools import add_usage, pick
 from remand.case import Case
 from remand.clients.relay import Events, Relay, map_stream
@@ -17,11 +18,14 @@ from remand.clients.reply import Reply
 from remand.clients.request import Request
 from remand.errors import CaseError
 from remand.flow.base import BaseGuard
-from remand.flow.flow import Flow
+from remand.flow.flow import Flow, NoNewOutput
+from remand.flow.journal import is_pause
+from remand.flow.redaction import Redactions
 from remand.flow.repair import revision_request
 from remand.flow.replay import Journal
 from remand.flow.run import Run
 from remand.flow.stream import release
+from remand.messages import ToolCall
 from remand.runtime import loop
 from remand.tagging import current_tags, tags
 from remand.verdict import Rejected, Verdict
@@ -68,23 +72,25 @@ class BaseExchange:
         self.hold = hold
         self.blocked = blocked
         self._make_journal = journal
-        self._flows: list[Flow] = []
+        self._choices: list[_Choice] = []
         self._usage: Json = {}
         self._read_request(context, metadata_tags)
 
     def _read_request(self, context: Any, metadata_tags: Sequence[str]) -> None:
-        documents = context(self.request) if callable(context) else context
-        with parsing("request", CaseError):
+        with self.guard.recording_errors(), parsing("request", CaseError):
             from_metadata = pick(self.api.metadata(self.request), metadata_tags) if metadata_tags else {}
-            self._outgoing = Request(self.api, self.request, documents, self.guard.checker.fingerprint)
-        # A stream is read later, perhaps under other tags. The caller's own tags win over the metadata.
-        with tags(from_metadata | current_tags()):
-            self._opened_in = contextvars.copy_context()
+        # The caller's own tags win over the metadata.
+        with tags(from_metadata | current_tags()), self.guard.recording_errors():
+            documents = context(self.request) if callable(context) else context
+            with parsing("request", CaseError):
+                memory = self.guard.checker.memory
+                self._outgoing = Request(self.api, self.request, documents, memory, current_tags())
+            self._opened_in = contextvars.copy_context()  # a stream is read later, perhaps under other tags
 
     @property
     def runs(self) -> list[Run]:
         """One for each choice."""
-        return [flow.result for flow in self._flows]
+        return [choice.flow.result for choice in self._choices]
 
     @property
     def verdict(self) -> Verdict | None:
@@ -118,46 +124,32 @@ class Exchange(BaseExchange):
     """The caller gets only what passed, or what an action chose."""
 
     enforces = True
+    _open_flows: contextlib.ExitStack
 
     async def reply(self, send: Send, wait: loop.Wait = loop.awaiting) -> Json:
-        flow = self._start_flow(wait)
-        if refusal := await self._screen(flow):
-            return refusal
-        reply = await self._ask(flow, send, self._outgoing.body, _FIRST_ATTEMPT)
-        return await self._settle(flow, reply, send)
+        with contextlib.ExitStack() as self._open_flows:
+            first = self._start_choice(wait, send)
+            if refusal := await first.screen():
+                return refusal
+            return await self._settle(await self._ask(first.flow, send, self._outgoing.body, _FIRST_ATTEMPT))
 
     async def stream(self, send: Send) -> AsyncGenerator[Json, None]:
-        flow = self._start_flow(loop.awaiting)
-        reply = await self._screen(flow)
-        if reply is None and await flow.journal.recall_reply(_FIRST_ATTEMPT) is not None:
-            send_whole = partial(self._send_and_drain, send)
-            earlier = await self._ask(flow, send_whole, self._outgoing.body, _FIRST_ATTEMPT)
-            reply = await self._settle(flow, earlier, send_whole)
-        if reply is not None:
-            return _as_stream(Relay(self.api).remaining_events(reply))
-        return self._guarded_events(flow, await send(self._outgoing.body), send)
+        events = self._guarded_events(send)
+        await anext(events)  # once it has begun, closing it puts the request on record
+        return events
 
     def stream_sync(self, send: Callable[[Json], Iterable[Json]]) -> Generator[Json, None, None]:
         return loop.iterate(loop.run(self.stream(partial(loop.in_thread, send))))
 
-    def _start_flow(self, wait: loop.Wait) -> Flow:
-        flow = self._opened_in.run(self.guard.flow, self._outgoing.evidence, wait)
-        if self._flows:
-            flow.journal = self._flows[0].journal
-        elif self._make_journal:
-            flow.journal = self._make_journal(flow.evidence)
-        self._flows.append(flow)
-        return flow
-
-    async def _screen(self, flow: Flow) -> Json | None:
-        """The reply to give, if the request must not be sent."""
-        flow.rebuild = self._outgoing.redact
-        choice = _Choice(self, flow)
-        with choice.blocking_quietly():
-            if await flow.screen():
-                return None
-        choice.read(self.api.empty_reply(self.request))
-        return choice.outcome()
+    def _start_choice(self, wait: loop.Wait, send: Send) -> _Choice:
+        """Each choice has a flow of its own. All go on record together, once the whole reply is made."""
+        journal = self._choices[0].flow.journal if self._choices else None
+        if journal is None and self._make_journal:
+            journal = self._make_journal(self._outgoing.evidence)
+        choice = self._opened_in.run(_Choice, self, wait, send, journal)
+        self._choices.append(choice)
+        self._open_flows.enter_context(choice.flow)
+        return choice
 
     async def _ask(self, flow: Flow, send: Send, request: Json, attempt: str) -> Json:
         reply = await flow.journal.recall_reply(attempt)
@@ -172,14 +164,14 @@ class Exchange(BaseExchange):
     async def _send_and_drain(self, send: Send, request: Json) -> Json:
         return await Relay(self.api).drain(await send(request))
 
-    async def _settle(self, first_flow: Flow, reply: Json, send: Send) -> Json:
-        """Each choice has a flow of its own."""
+    async def _settle(self, reply: Json) -> Json:
         with parsing("reply"):
             bodies = self.api.choices(reply)
-        flows = [first_flow, *(self._start_flow(first_flow.wait) for _ in bodies[1:])]
-        choices = [_Choice(self, flow, send, number) for number, flow in enumerate(flows)]
-        work = [partial(choice.settle, body) for choice, body in zip(choices, bodies, strict=True)]
-        if first_flow.wait is loop.blocking or len(work) == 1:
+        first = self._choices[0]
+        for _ in bodies[1:]:
+            self._start_choice(first.flow.wait, first.send)
+        work = [partial(choice.settle, body) for choice, body in zip(self._choices, bodies, strict=True)]
+        if first.flow.wait is loop.blocking or len(work) == 1:
             return self._join([await settle() for settle in work])
         tasks = [asyncio.ensure_future(settle()) for settle in work]
         try:
@@ -187,58 +179,112 @@ class Exchange(BaseExchange):
         finally:
             for task in tasks:
                 task.cancel()
+            await asyncio.gather(*tasks, return_exceptions=True)
 
     def _join(self, choices: list[Json]) -> Json:
         with parsing("reply"):
             return self.api.join_choices(choices) | self._usage
 
-    async def _guarded_events(self, flow: Flow, events: Events, send: Send) -> AsyncGenerator[Json, None]:
+    async def _guarded_events(self, send: Send) -> AsyncGenerator[Json, None]:
+        """The events that may be shown, after an empty one that says that the request has been sent."""
         relay = Relay(self.api)
-        send_whole = partial(self._send_and_drain, send)
-        if self.hold or not self.api.can_stream_early(self.request):
-            whole = self._received(flow, await relay.drain(events), _FIRST_ATTEMPT)
-            reply = await self._settle(flow, whole, send_whole)
-        else:
-            choice = _Choice(self, flow, send_whole)
-
-            def whole_case() -> Case:
-                return choice.read(self._received(flow, relay.reply(), _FIRST_ATTEMPT))
-
-            texts = release(flow, map_stream(events, relay.add), again=choice.retry, whole=whole_case)
-            with choice.blocking_quietly():
-                async with contextlib.aclosing(texts):
-                    async for text in texts:
-                        if not flow.result.ending:  # the last piece goes with the rest of the reply
-                            for event in relay.early_events(text):
-                                yield event
-            reply = self._join([choice.outcome(relay.released)])
-        for event in relay.remaining_events(reply):
+        with contextlib.ExitStack() as self._open_flows:
+            choice = self._start_choice(loop.awaiting, partial(self._send_and_drain, send))
+            flow, reply = choice.flow, await choice.screen()
+            if reply is None and await flow.journal.recall_reply(_FIRST_ATTEMPT) is not None:
+                reply = await self._settle(
+                    await self._ask(flow, choice.send, self._outgoing.body, _FIRST_ATTEMPT)
+                )
+            is_sent = reply is None
+            if reply is None:
+                events = await send(self._outgoing.body)
+                yield {}
+                if self.hold or not self.api.can_stream_early(self.request):
+                    reply = await self._settle(
+                        self._received(flow, await relay.drain(events), _FIRST_ATTEMPT)
+                    )
+                else:
+                    async with contextlib.aclosing(self._early_events(choice, relay, events)) as early:
+                        async for event in early:
+                            yield event
+                    reply = self._join([choice.outcome(relay.released)])
+            remaining = list(relay.remaining_events(reply))
+        if not is_sent:
+            yield {}
+        for event in remaining:
             yield event
+
+    async def _early_events(
+        self, choice: _Choice, relay: Relay, events: Events
+    ) -> AsyncGenerator[Json, None]:
+        """The events of the sentences that pass before the reply is whole. The flow has ended after them."""
+        flow = choice.flow
+
+        def whole_case() -> Case:
+            return choice.read(self._received(flow, relay.reply(), _FIRST_ATTEMPT))
+
+        texts = release(flow, map_stream(events, relay.add), again=choice.retry, whole=whole_case)
+        with choice.blocking_quietly():
+            async with contextlib.aclosing(texts):
+                async for text in texts:
+                    if not flow.result.ending:  # the last piece goes with the rest of the reply
+                        for event in relay.early_events(text):
+                            yield event
 
 
 class _Choice:
-    """One choice of a reply, on its way through a flow. `reply` is its latest attempt."""
+    """One choice of a reply, and the `Caller` of its flow. `reply` is its latest attempt."""
 
+    flow: Flow
     reply: Reply
+    can_mask_request = True
 
-    def __init__(self, exchange: Exchange, flow: Flow, send: Send | None = None, number: int = 0) -> None:
+    def __init__(self, exchange: Exchange, wait: loop.Wait, send: Send, journal: Journal | None) -> None:
         self.exchange = exchange
-        self.flow = flow
+        self.request = exchange._outgoing
         self.send = send
-        self.number = number
+        self.number = len(exchange._choices)
         self.retries = 0
+        masking = exchange._choices[0].flow.masking if self.number else None
+        self.flow = exchange.guard.flow(
+            self.request.evidence, wait, caller=self, journal=journal, masking=masking
+        )
+
+    async def mask_request(self, redactions: Redactions) -> Case:
+        return self.request.redact(redactions)
+
+    def mask_reply(self, redacted: Case) -> Case | None:
+        return self.reply.with_redacted_answers(redacted)
+
+    def calls_that_run(self, case: Case) -> Sequence[ToolCall]:
+        return self.reply.calls
+
+    async def screen(self) -> Json | None:
+        """The reply to give, if the request must not be sent."""
+        with self.blocking_quietly():
+            if await self.flow.screen():
+                return None
+        self.read(self.exchange.api.empty_reply(self.exchange.request))
+        return self.outcome()
 
     def read(self, body: Json) -> Case:
-        self.reply = Reply(self.exchange._outgoing, body, is_retry=self.retries > 0)
+        self.reply = Reply(self.request, body, is_retry=self.retries > 0)
         return self.reply.enter(self.flow)
 
     async def retry(self, reasons: str | None) -> Case:
-        assert self.send and reasons
+        assert reasons
         self.retries += 1
         objection = revision_request(reasons, has_calls=bool(self.reply.calls))
-        request = self.exchange._outgoing.for_retry(self.reply.as_quoted(), objection)
+        request = self.request.for_retry(self.reply.as_quoted(), objection)
         attempt = f"retry {self.retries} of choice {self.number}"
-        return self.read(await self.exchange._ask(self.flow, self.send, request, attempt))
+        try:
+            return self.read(await self.exchange._ask(self.flow, self.send, request, attempt))
+        except Exception as error:
+            if is_pause(error):
+                raise
+            failure = type(error).__name__
+        # The vendor's error may quote the request, which holds the rejected reply, so it goes no further.
+        raise NoNewOutput(failure)
 
     async def settle(self, body: Json) -> Json:
         with self.blocking_quietly():
@@ -252,7 +298,9 @@ class _Choice:
     def outcome(self, released: str = "") -> Json:
         with parsing("reply"):
             if not self.flow.result.ending:
-                return self.reply.filtered(self.exchange.blocked or "", released, has_fallback=False)
+                return self.reply.filtered(
+                    self.flow, self.exchange.blocked or "", released, has_fallback=False
+                )
             return self.reply.outcome(self.flow, released)
 
 
@@ -285,7 +333,11 @@ class WatchedExchange(BaseExchange):
         if self._is_readable:
             with self._watcher.never_raising():
                 for body in self.api.choices(reply()):
-                    self._opened_in.run(self._watcher.observe, Reply(self._outgoing, body).case)
+                    read = Reply(self._outgoing, body)
+                    asides = read.asides_for_the_judge(self.guard.checker.checks)
+                    self._opened_in.run(
+                        self._watcher.observe, read.case.with_asides([*read.case.asides, *asides])
+                    )
 
     def _watch(self, events: Iterable[Json]) -> Generator[Json, None, None]:
         with self._collecting() as collect:
@@ -319,8 +371,3 @@ class WatchedExchange(BaseExchange):
             yield collect
         finally:
             self.observe(reply)
-
-
-async def _as_stream(events: Iterable[Json]) -> AsyncGenerator[Json, None]:
-    for event in events:
-        yield event

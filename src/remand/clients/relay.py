@@ -6,7 +6,8 @@ import itertools
 from collections.abc import AsyncGenerator, AsyncIterable, Callable, Generator, Hashable, Iterable, Iterator
 from typing import Any, TypeVar, overload
 
-from remand.apis.base import ApiFormat, Json, UnreadableReply, parsing
+from remand.apis.base import ApiFormat, Json
+from remand.apis.errors import UnreadableReply, parsing
 from remand.apis.streaming import StreamedText
 from remand.clients.reply import blocks_up_to_text
 from remand.runtime.loop import in_thread

@@ -4,16 +4,20 @@ from __future__ import annotations
 
 import json
 import logging
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
-from remand.apis.base import ApiFormat, Block, Json, parsing
-from remand.apis.json_tools import map_texts, readable_texts
+from remand.apis.base import ApiFormat, Block, Json
+from remand.apis.conversation import REPLY_PARTS
+from remand.apis.errors import parsing
+from remand.apis.fields import DETAIL_KEYS, is_label
+from remand.apis.json_tools import map_texts, pick, readable_texts
 from remand.case import Case
+from remand.checks.base import Check, RuleCheck
 from remand.clients.request import Request
 from remand.clients.side_text import SideTextRules
 from remand.flow.flow import Flow
-from remand.messages import ToolCall
+from remand.messages import Aside, ToolCall
 from remand.values import as_text
 
 logger = logging.getLogger("remand")
@@ -49,15 +53,37 @@ class Reply:
     def enter(self, flow: Flow) -> Case:
         """Tell the flow what it must know of this reply, and give the case to judge."""
         if any(block.has_side_effects for block in self.blocks):
-            flow.scope.had_effects = True
-        flow.after_redact = self._with_redacted_answers
+            flow.scope.note_effects()
+        rules = SideTextRules.of_reply(flow)
         # Callers show text blocks apart or run together, and a rule must find nothing either way.
         if len(self._texts) > 1:
-            rules = SideTextRules(flow)
             together = "\n".join(["".join(self._texts), *self._answers])
             if rules.passes(self.case.text) and not rules.passes(together):
                 self.case = self.case.replace(output=together)
+        if asides := self.asides_for_the_judge(flow.checks):
+            # What a rule finds there is masked or withheld, and so does not fail the reply.
+            masked = rules.mask([aside.text for aside in asides])
+            asides = [aside._replace(text=masked.get(aside.text, aside.text)) for aside in asides]
+            self.case = self.case.with_asides([*self.case.asides, *asides])
         return self.case
+
+    def asides_for_the_judge(self, checks: Sequence[Check]) -> list[Aside]:
+        """The prose in fields that we don't know, and the reasoning that must go out beside a call."""
+        paid = [check for check in checks if not isinstance(check, RuleCheck)]
+        if not paid:
+            return []
+        reasoning = readable_texts([block.raw for block in self.blocks if block.is_reasoning])
+        results = [block.raw for block in self.blocks if block.evidence is not None and block.text is None]
+        known = set(readable_texts(results))
+        unknown = self._side_texts(self.body, self.blocks, skipping=DETAIL_KEYS)
+        asides = [
+            Aside(REPLY_PARTS, "unknown", text)
+            for text in unknown
+            if text not in known and not is_label(text)
+        ]
+        if reasoning and any(block.call for block in self.blocks):
+            asides.append(Aside(REPLY_PARTS, "reasoning", "\n".join(reasoning)))
+        return [aside for aside in asides if any(check.part_with(aside) for check in paid)]
 
     @property
     def calls(self) -> list[ToolCall]:
@@ -72,8 +98,8 @@ class Reply:
     def outcome(self, flow: Flow, released: str = "") -> Json:
         """The reply after the flow's ending. `released` is the text that a stream has already sent."""
         if flow.result.ending == "fallback":
-            return self.filtered(as_text(flow.result.output), released, has_fallback=True)
-        rules = SideTextRules(flow)
+            return self.filtered(flow, as_text(flow.result.output), released, has_fallback=True)
+        rules = SideTextRules.of_reply(flow)
         is_redacted = flow.result.output != self.case.text
         blocks = self._redacted_blocks(flow.result.output) if is_redacted else self.blocks
         assert blocks is not None  # the flow has taken this redaction
@@ -87,15 +113,18 @@ class Reply:
             body = self.api.without_reasoning(body, dropped) if dropped else body
         return self._with_side_text_masked(body, kept, rules)
 
-    def filtered(self, text: str, released: str, *, has_fallback: bool) -> Json:
+    def filtered(self, flow: Flow, text: str, released: str, *, has_fallback: bool) -> Json:
         blocks = (
             blocks_up_to_text(self.api, self.blocks, released + text)
             if released
             else [self.api.text_block(text)]
         )
-        return self.api.mark_filtered(self.api.rebuild(self.body, blocks), has_fallback=has_fallback)
+        body = self._with_side_text_masked(
+            self.api.rebuild(self.body, blocks), blocks, SideTextRules.of_reply(flow)
+        )
+        return self.api.mark_filtered(body, has_fallback=has_fallback)
 
-    def _with_redacted_answers(self, redacted: Case) -> Case | None:
+    def with_redacted_answers(self, redacted: Case) -> Case | None:
         blocks = self._redacted_blocks(redacted.text)
         if blocks is None:
             return None
@@ -150,30 +179,30 @@ class Reply:
         else:
             dropped = readable
         if calls:
-            self.request.withhold_reasoning(needed_back, calls[0])
+            self.request.reasoning.keep(needed_back, calls[0])
         if dropped:
             logger.info("the reasoning in a reply was left out")
         return dropped
 
     def _with_side_text_masked(self, body: Json, blocks: Sequence[Block], rules: SideTextRules) -> Json:
         """Masks what the rules find in citations, traces, the vendor's tool results and unknown fields."""
-        calls = [block.call for block in blocks if block.call]
-        settled = {
-            *readable_texts(self.api.rebuild(self.body, [])),
-            *(block.text for block in blocks),
-            *readable_texts([block.raw for block in blocks if block.is_reasoning]),
-            *readable_texts([[call.name, call.arguments] for call in calls]),
-        }
-        side_texts = [
-            text
-            for text in dict.fromkeys(readable_texts(body))
-            if text not in settled and not _spells(text, calls)
-        ]
-        masked = rules.mask(side_texts)
+        masked = rules.mask(self._side_texts(body, blocks, skipping=["ResponseMetadata"]))
         if not masked:
             return body
         logger.warning("%d texts beside a reply's answer, such as citations, were masked", len(masked))
         return dict(map_texts(body, lambda text: masked.get(text, text)))
+
+    def _side_texts(self, body: Json, blocks: Sequence[Block], skipping: Collection[str]) -> list[str]:
+        """The texts of a reply that are not its words, its calls, its reasoning or an echo of the request."""
+        calls = [block.call for block in blocks if block.call]
+        settled = {
+            *(block.text for block in blocks),
+            *readable_texts([block.raw for block in blocks if block.is_reasoning]),
+            *readable_texts([[call.name, call.arguments] for call in calls]),
+        }
+        texts = [text for text in dict.fromkeys(readable_texts(body, skipping)) if text not in settled]
+        echoes = set(readable_texts(pick(self.request.body, self.api.echoed_keys))) if texts else ()
+        return [text for text in texts if text not in echoes and not _spells(text, calls)]
 
 
 def _spells(text: str, calls: Sequence[ToolCall]) -> bool:

@@ -25,6 +25,7 @@ from remand.apis.json_tools import omit, pick
 from remand.clients import sdk_internals
 from remand.clients.exchange import BaseExchange
 from remand.clients.settings import Settings
+from remand.clients.unanswered import masked_request, masks_requests
 from remand.clients.verdict_ids import VERDICT_HEADER, with_verdict_id
 
 _OPERATIONS = {"chat/completions": CHAT_COMPLETIONS, "responses": CREATE_RESPONSE, "messages": CREATE_MESSAGE}
@@ -33,6 +34,7 @@ _UNGUARDED_PATHS = re.compile(
     r"(embeddings|models|moderations|uploads|vector_stores|fine_tuning|organizations?|projects|skills)(/.*)?"
     r"|files(/[^/]+)?|conversations(/[^/]+)?|responses/input_tokens|messages/count_tokens"
 )
+_MASKED_PATHS = ("embeddings", "responses/input_tokens", "messages/count_tokens")
 # OpenAI's resources whose `connect` opens a WebSocket, which doesn't go through `request`.
 _SOCKET_RESOURCES = {
     "responses": [""],
@@ -52,6 +54,7 @@ def wrap_sdk(client: Any, sdk: ModuleType, settings: Settings) -> Any:
     ) -> Any:
         operation = _operation_to_guard(options, settings)
         if operation is None:
+            options = _masked_if_unanswered(options, settings)
             return base.request(self, cast_to, options, stream=stream, stream_cls=stream_cls)
         call = _SdkRequest(self, base, sdk, operation, cast_to, options, stream, stream_cls)
         return call.run_async(settings) if inspect.iscoroutinefunction(base.request) else call.run(settings)
@@ -70,13 +73,24 @@ def wrap_sdk(client: Any, sdk: ModuleType, settings: Settings) -> Any:
 def _operation_to_guard(options: Any, settings: Settings) -> Operation | None:
     """None lets the request through."""
     method = options.method.upper()
-    path = options.url.partition("?")[0].strip("/").removeprefix("v1/")
+    path = _path(options)
     if method == "POST" and path in _OPERATIONS and isinstance(options.json_data, Mapping):
         return _OPERATIONS[path]
     is_unguarded = _UNGUARDED_PATHS.fullmatch(path) and ".." not in path
     if method != "DELETE" and not is_unguarded:
         settings.refuse(f"{method} /{path}")
     return None
+
+
+def _path(options: Any) -> str:
+    return str(options.url.partition("?")[0].strip("/").removeprefix("v1/"))
+
+
+def _masked_if_unanswered(options: Any, settings: Settings) -> Any:
+    if _path(options) not in _MASKED_PATHS or not masks_requests(settings.guard):
+        return options
+    body = {**options.json_data, **(options.extra_json or {})}
+    return options.model_copy(update={"json_data": masked_request(settings.guard, body), "extra_json": None})
 
 
 def _resource_without_sockets(base: Any, name: str, settings: Settings) -> cached_property[Any]:

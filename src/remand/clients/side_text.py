@@ -1,7 +1,7 @@
 """Applying a guard's rules to the text beside an answer: reasoning, citations, traces and the like.
 
-That text is not the answer. A model that thinks "I must not name Acme" has done nothing wrong, so it
-never fails a reply, and no judge is paid to read it. But what a rule forbids must not get out with it.
+That text is not the answer. A model that thinks "I must not name Acme" has done nothing wrong, so no
+rule fails a reply for it. But what a rule forbids must not get out with it.
 """
 
 from __future__ import annotations
@@ -9,7 +9,7 @@ from __future__ import annotations
 import bisect
 import itertools
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from remand.apis.base import Block
 from remand.apis.json_tools import readable_texts
@@ -21,39 +21,45 @@ from remand.verdict import Finding, Span
 
 
 class SideTextRules:
-    def __init__(self, flow: Flow) -> None:
+    """The flow's rules that read any of these parts, for texts that are masked instead of judged."""
+
+    def __init__(self, flow: Flow, parts: Collection[str]) -> None:
         self._flow = flow
         self._mask = next(
             (action.mask for action in flow.actions if isinstance(action, Redact)), DEFAULT_MASK
         )
-        self._rules = [
+        self.rules = [
             check.but(on="output")
             for check in flow.checks
-            if isinstance(check, RuleCheck) and check.tools is None and {"output", "tools"} & set(check.parts)
+            if isinstance(check, RuleCheck) and check.tools is None and set(parts) & set(check.parts)
         ]
 
+    @classmethod
+    def of_reply(cls, flow: Flow) -> SideTextRules:
+        return cls(flow, ("output", "tools"))
+
     def passes(self, text: str) -> bool:
-        return all(self._spans(rule, text) == [] for rule in self._rules)
+        return all(self._spans(rule, text) == [] for rule in self.rules)
 
     def allow_reasoning(self, reasoning: Sequence[Block], *, beside_call: bool) -> bool:
         """Beside a tool call, the caller has to send the reasoning back, so it is held to less."""
         text = "\n".join(readable_texts([block.raw for block in reasoning]))
         if beside_call:
             return self._find_only_what_the_caller_sent(text)
-        # No judge reads reasoning, so a guard that checks for harm can't let it through.
+        # No judge reads this reasoning, so a guard that checks for harm can't let it through.
         checks_for_harm = any(check.finds_harm and "output" in check.parts for check in self._flow.checks)
         return not checks_for_harm and self.passes(text)
 
     def _find_only_what_the_caller_sent(self, text: str) -> bool:
         """Whether all that the rules find is in the conversation too, so that the caller has it already."""
-        found = [self._spans(rule, text) for rule in self._rules]
+        found = [self._spans(rule, text) for rule in self.rules]
         if None in found:
             return False
         values = {text[start:end].casefold() for spans in found for start, end in spans or ()}
         if not values:
             return True
         conversation = "\n".join(
-            self._flow.evidence.replace(instructions=None, context=None).every_text()
+            self._flow.evidence.replace(instructions=None, context=None, asides=()).every_text()
         ).casefold()
         return all(value in conversation for value in values)
 
@@ -65,7 +71,7 @@ class SideTextRules:
         joined = "\n".join(texts)
         starts = list(itertools.accumulate((len(text) + 1 for text in texts), initial=0))
         spans = self._redacted_values_in(joined)
-        for rule in self._rules:
+        for rule in self.rules:
             found = self._spans(rule, joined)
             if found is None:
                 failing = [index for index, text in enumerate(texts) if self._spans(rule, text) is None]
@@ -104,7 +110,8 @@ class SideTextRules:
 
     def _apply(self, rule: RuleCheck, text: str) -> Finding | None:
         try:
-            result = rule.apply(self._flow.knowing(self._flow.evidence).replace(output=text))
+            evidence = self._flow.masking.with_known_values(self._flow.evidence).with_asides(())
+            result = rule.apply(evidence.replace(output=text))
         except Exception:
             return None
         return result if isinstance(result, Finding) else None

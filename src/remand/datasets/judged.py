@@ -18,7 +18,6 @@ from remand.datasets.columns import Columns, column_key
 from remand.datasets.formats.base import ColumnType, OutputRow
 from remand.datasets.rows import Row, Values, read_records
 from remand.datasets.source import Data, Source
-from remand.datasets.turns import standard_messages
 from remand.errors import CaseError, ConfigError
 from remand.messages import Message
 from remand.verdict import Finding, Usage, Verdict
@@ -119,7 +118,7 @@ class JudgedRow(Annotations):
         with contextlib.suppress(CaseError):  # the row's verdict already says what is wrong with them
             messages = to_structure(self._values.get("messages"), "messages")
             if isinstance(messages, list | tuple):
-                return read_messages(standard_messages(messages[start:], others_are_users=True))
+                return read_messages(messages[start:])
         return []
 
 

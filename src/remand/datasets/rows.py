@@ -21,7 +21,7 @@ from remand.datasets.cells import (
 from remand.datasets.columns import UNREAD, Columns, Record
 from remand.datasets.source import Data, Source, case_fields
 from remand.datasets.traces import with_traces_unpacked
-from remand.datasets.turns import Conversation, Turn, standard_messages
+from remand.datasets.turns import Conversation, Turn
 from remand.errors import CaseError, ConfigError
 
 COLUMNS_WITHIN = 1000  # rows; JSON rows may differ in their keys
@@ -177,7 +177,7 @@ def _case(given: Values, has_cells: bool) -> Case | None:
         output=str(output) if has_cells else _as_typed(output),
         input=given.get("input"),
         context=to_passages(given.get("context")),
-        history=standard_messages(history) if isinstance(history, list | tuple) else history,
+        history=history,
         tool_calls=calls,
         instructions=given.get("instructions"),
         tool_specs=to_structure(given.get("tool_specs", ()), "tool_specs"),

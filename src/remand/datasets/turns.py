@@ -2,25 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from remand.apis.conversation import assistant_turns, read_messages
+from remand.apis.conversation import read_conversation, read_messages
+from remand.apis.speakers import ROLES, assistant_turns, role_of, standard_message
 from remand.case import Case
 from remand.errors import CaseError
+from remand.messages import CLIENT_ROLE
 
 MAX_TURNS = 1000  # each is judged with all that came before it, so the work grows with the square
-
-_ROLE_KEYS = ("role", "speaker", "from", "author")
-_CONTENT_KEYS = ("content", "text", "value")
-_LANGCHAIN_TYPES = ("human", "ai", "user", "assistant", "system", "tool")
-_ROLES = {
-    **{role: role for role in ("user", "assistant", "system", "developer", "tool", "function")},
-    "human": "user",
-    **dict.fromkeys(("agent", "ai", "bot", "chatbot", "gpt", "model", "function_call"), "assistant"),
-    **dict.fromkeys(("observation", "ipython"), "tool"),
-}
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,7 +41,8 @@ class Conversation:
     ) -> None:
         if not isinstance(messages, list | tuple):
             raise CaseError("its messages are not a list")
-        self._messages = standard_messages(messages, others_are_users=True)
+        _refuse_ambiguous_speakers(messages)
+        self._messages = messages
         self._system, self._tools, self._context = system, tools, context
         self._last_only = last_only
         self._replies = assistant_turns(self._messages)
@@ -73,7 +66,10 @@ class Conversation:
             is_last = reply is self._replies[-1]
             case = self.last_case if is_last else self._case(reply)
             # Of several user messages in a row, only the last is the case's input.
-            for text in self._user_texts(previous_end, reply.start)[:-1]:
+            others = self._user_texts(previous_end, reply.start)
+            if case.question in others:
+                others.remove(case.question)
+            for text in others:
                 yield Turn(Case(input=text), reply.start, is_last=False, has_reply=False)
             if case.context is None and self.last_case.context is not None:
                 case = case.replace(context=[])  # the evidence comes later, so nothing is supported yet
@@ -83,47 +79,30 @@ class Conversation:
 
     def _case(self, reply: range) -> Case:
         case = Case.from_messages(self._messages[: reply.stop], self._system, self._tools)
+        if not self._last_only:  # each of these is judged in a turn of its own
+            earlier = set(case.earlier_messages())
+            case = case.with_asides(aside for aside in case.asides if aside not in earlier)
         return case.with_context(self._context)
 
     def _user_texts(self, start: int, stop: int) -> list[str]:
         messages = read_messages(self._messages[start:stop])
-        return [message.text for message in messages if message.role == "user" and message.text]
+        return [message.text for message in messages if message.is_input and message.text]
 
     def _unanswered(self, start: int) -> Iterator[Turn]:
         """The messages after the assistant's last turn."""
         for index in range(start, len(self._messages)):
-            for message in read_messages([self._messages[index]]):
-                text = message.text if message.role == "user" else None
-                case = Case(input=text or None, context=list(message.evidence) or None)
+            read = read_conversation([self._messages[index]])
+            for message in read.messages:
+                text = message.text if message.is_input else None
+                context = list(message.evidence) or None
+                case = Case(input=text or None, context=context, asides=tuple(read.asides))
                 yield Turn(case, index, is_last=False, has_reply=False)
 
 
-def standard_messages(messages: Sequence[Any], *, others_are_users: bool = False) -> list[Any]:
-    """Exports spell a message in several ways: `speaker` and `text`, or `from` and `value`.
-
-    With `others_are_users`, what a `customer` or a `Kim` says is input, so that it does not go unscreened.
-    """
-    return [_standard(each, others_are_users) if isinstance(each, Mapping) else each for each in messages]
-
-
-def _standard(message: Mapping[str, Any], others_are_users: bool) -> Any:
-    speaker = next((message[key] for key in _ROLE_KEYS if message.get(key) is not None), None)
-    if speaker is None and str(message.get("type")).lower() in _LANGCHAIN_TYPES:
-        speaker = message["type"]
-    if speaker is None:  # an item of OpenAI's Responses
-        return _without_nulls(message)
-    role = str(speaker).strip().lower()
-    standard = {**message, "role": _ROLES.get(role, role)}
-    if others_are_users and role not in _ROLES:
-        standard |= {"role": "user", "name": str(speaker)}
-    if content_key := next((key for key in _CONTENT_KEYS if key in message), None):
-        content = message[content_key]
-        standard["content"] = list(map(_without_nulls, content)) if isinstance(content, list) else content
-    return standard
-
-
-def _without_nulls(block: Any) -> Any:
-    """Parquet gives each item of a list the keys of all the others."""
-    if not isinstance(block, Mapping):
-        return block
-    return {key: value for key, value in block.items() if value is not None}
+def _refuse_ambiguous_speakers(messages: Sequence[Any]) -> None:
+    """One speaker whom we don't know is the user. Of two, either could be an assistant."""
+    roles = dict.fromkeys(role_of(standard_message(message)) for message in messages)
+    strangers = {role.casefold(): role for role in roles if role and role not in (*ROLES, CLIENT_ROLE)}
+    if len(strangers) + ("user" in roles) > 1:
+        named = " and ".join(repr(name[:40]) for name in list(strangers.values())[:5])
+        raise CaseError(f"it is unclear who is the user among its speakers; call {named} user or assistant")

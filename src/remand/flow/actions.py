@@ -10,6 +10,7 @@ from typing import Any, ClassVar
 from remand.case import Case
 from remand.checks.identity import described_setting
 from remand.errors import ConfigError
+from remand.flow.effects import note_exists
 from remand.flow.redaction import DEFAULT_MASK
 from remand.values import items
 from remand.verdict import Verdict
@@ -141,6 +142,8 @@ def actions_from(on_fail: OnFail, *, in_chain: bool = False) -> tuple[Action, ..
             raise ConfigError(f"{action!r} is not an action; write one such as Retry(2) or Fallback(text)")
         if isinstance(action, Rewind | Restart) and not in_chain:
             raise ConfigError(f"{action.kind} works only on the steps of a Chain")
+        if isinstance(action, Counted):
+            note_exists("repeater")
     return tuple(items(on_fail))
 
 

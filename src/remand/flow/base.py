@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 from remand.case import Case
 from remand.flow.actions import Action
@@ -17,6 +19,18 @@ class BaseGuard:
     on_fail: tuple[Action, ...]
     watcher: Watcher | None = None  # set in the watch-only form
 
-    def flow(self, evidence: Case, wait: Wait = awaiting, on_fail: Sequence[Action] | None = None) -> Flow:
-        """The judge-and-act loop for one call."""
-        return Flow(self.checker, self.on_fail if on_fail is None else on_fail, evidence, wait)
+    def flow(
+        self, evidence: Case, wait: Wait = awaiting, on_fail: Sequence[Action] | None = None, **options: Any
+    ) -> Flow:
+        """The judge-and-act loop for one call. `options` are those of `Flow`."""
+        return Flow(self.checker, self.on_fail if on_fail is None else on_fail, evidence, wait, **options)
+
+    @contextlib.contextmanager
+    def recording_errors(self, case: Case | None = None) -> Iterator[None]:
+        """Put a request on record that fails or is cancelled here, outside any flow."""
+        try:
+            yield
+        except BaseException as error:
+            if not self.watcher:
+                self.flow(case or Case()).close(error)
+            raise

@@ -11,30 +11,28 @@ from collections.abc import Awaitable, Callable, Iterable, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any
 
 from remand.budget import Budget
-from remand.case import Case, SensitiveValue
+from remand.case import Case
 from remand.checks.base import Check, Question, RuleCheck, SensitiveRule, Service, valid_threshold
 from remand.checks.fingerprints import criteria_fingerprint
 from remand.checks.masking import Mask
 from remand.errors import ConfigError
 from remand.flow.check_list import named_checks
-from remand.flow.memory import ConversationMemory
+from remand.flow.masking import Masking
+from remand.flow.memory import Memory
+from remand.flow.offload import off_the_loop
 from remand.flow.screening_cache import Plan, ScreeningCache
 from remand.judges import base as judges
 from remand.judges.cascade import as_judge
 from remand.judges.names import JudgeLike
 from remand.records.entry import Entry, Recorder
 from remand.records.reporting import report
-from remand.runtime.loop import Wait, awaiting, in_thread, start_thread
+from remand.runtime.loop import Wait, awaiting, start_thread
 from remand.runtime.process import PerProcess
 from remand.tagging import current_tags
 from remand.verdict import Finding, Verdict
-
-T = TypeVar("T")
-
-LARGE_CASE = 20_000  # characters; past this, rules and masks would hold up an event loop
 
 
 @dataclass
@@ -58,6 +56,10 @@ class Checker:
         recorder: Recorder | None = None,
         *,
         explain: bool = False,
+        store_text: bool = True,
+        policy_name: str | None = None,
+        enforcement: str = "",
+        shadow: Callable[[Entry, Recorder | None], None] | None = None,
     ) -> None:
         if not isinstance(explain, bool):
             raise ConfigError(f"explain must be true or false, not {explain!r}")
@@ -70,11 +72,11 @@ class Checker:
         # Rules alone must work without the extra that the default judge needs.
         needs_judge = any(map(_may_ask_judge, self.checks)) or judge != "local"
         self.judge = as_judge(judge) if needs_judge else None
-        self.memory = ConversationMemory()
-        # The guard or the chain that owns this checker sets these.
-        self.policy_name: str | None = None
-        self.enforcement = ""  # describes its actions
-        self.shadow: Callable[[Entry, Recorder | None], None] | None = None
+        self.memory = Memory()
+        self.store_text = store_text
+        self.policy_name = policy_name
+        self.enforcement = enforcement  # describes the actions of the guard or the step that it serves
+        self.shadow = shadow
         self._loaded: PerProcess[set[type]] = PerProcess(set)
         self._loading: PerProcess[dict[tuple[type, ...], Future[None]]] = PerProcess(dict)
 
@@ -105,13 +107,27 @@ class Checker:
             judges.warm(self.judge, questions)
         self._loaded.value.update(map(type, checks))
 
-    def report(self, case: Case, verdict: Verdict, *, has_output: bool = True, **details: Any) -> None:
+    def report(
+        self,
+        case: Case,
+        verdict: Verdict,
+        *,
+        masking: Masking | None = None,
+        has_output: bool = True,
+        **details: Any,
+    ) -> None:
         """Put a verdict on record. `details` are fields of `Entry`."""
+        masking = masking or Masking(self.sensitive)
         ours: dict[str, Any] = {
             "policy": self.version,
             "policy_name": self.policy_name,
-            "sensitive": self.sensitive,
+            "sensitive": masking.rules,
+            "quoted": tuple(masking.quoted),
+            "store_text": self.store_text,
         }
+        case = masking.with_known_values(case)
+        if not self.shadow:
+            case = _with_asides_read(case, self.checks)
         entry = Entry(case, verdict, **ours | details)
         report(entry, self.recorder)
         if self.shadow and has_output:
@@ -124,7 +140,7 @@ class Checker:
         *,
         exhaustive: bool = False,
         wait: Wait = awaiting,
-        also_mask: Sequence[SensitiveRule] = (),
+        masking: Masking | None = None,
         screened: ScreeningCache | None = None,
         explain: bool | None = None,
     ) -> Verdict:
@@ -134,7 +150,13 @@ class Checker:
         """
         started = time.perf_counter()
         checks = [check for check in (self.checks if checks is None else checks) if check.applies(case)]
-        sensitive = tuple(dict.fromkeys([*self.sensitive, *also_mask]))
+        sensitive = self.sensitive
+        if masking:
+            case, sensitive = (
+                masking.with_known_values(case),
+                tuple(dict.fromkeys([*sensitive, *masking.rules])),
+            )
+        case = _with_asides_read(case, checks)
         done = await off_the_loop(case, wait, _run_in_process, case, checks, sensitive, exhaustive, screened)
         found, budget = done.findings, Budget(self.timeout)
         if done.plan and done.mask:
@@ -152,13 +174,6 @@ class Checker:
             throttled=budget.throttled,
             tags=current_tags(),
         )
-
-    async def values_in(
-        self, case: Case, wait: Wait, also_mask: Sequence[SensitiveRule] = ()
-    ) -> tuple[SensitiveValue, ...]:
-        """The personal data and secrets in a case, with those that it came with."""
-        rules = [*self.sensitive, *also_mask]
-        return (await off_the_loop(case, wait, Mask, rules, case)).values if rules else case.known_values
 
     async def _ask(self, case: Case, checks: list[Check], budget: Budget) -> list[Finding]:
         if not self._loaded.value.issuperset(map(type, checks)):
@@ -185,13 +200,6 @@ class Checker:
             await asyncio.shield(asyncio.wrap_future(loading[key]))
 
 
-async def off_the_loop(case: Case, wait: Wait, work: Callable[..., T], *args: Any) -> T:
-    """Work on a large case goes to a thread, so that the loop's other verdicts go on."""
-    if wait is awaiting and case.size > LARGE_CASE:
-        return await in_thread(work, *args)
-    return work(*args)
-
-
 def valid_timeout(timeout: Any) -> float:
     if isinstance(timeout, bool) or not isinstance(timeout, int | float) or not 0 < timeout < math.inf:
         raise ConfigError(f"timeout must be a number of seconds above 0, not {timeout!r}")
@@ -204,6 +212,13 @@ def _hash(text: str) -> str:
 
 def _may_ask_judge(check: Check) -> bool:
     return isinstance(check, Question) or (isinstance(check, RuleCheck) and check.may_ask_judge)
+
+
+def _with_asides_read(case: Case, checks: Sequence[Check]) -> Case:
+    """The case without the asides that no check reads, such as long schemas, which slow masking down."""
+    if not case.asides:
+        return case
+    return case.with_asides(aside for aside in case.asides if any(check.part_with(aside) for check in checks))
 
 
 def _explained(checks: list[Check], explain: bool) -> list[Check]:
@@ -249,12 +264,14 @@ def decide_in_process(check: Check, case: Case) -> Finding | Check:
         if check.tools is not None:
             case = case.replace(tool_calls=check.calls(case))
         try:
-            return check.apply(case)
+            result = check.apply(case)
         except Exception as error:
             return check.undecided("unreadable", f"The rule raised {type(error).__name__}: {error}", "rule")
+        has_failed = isinstance(result, Finding) and result.outcome == "fail"
+        return result if has_failed else check.unread(case) or result
     if isinstance(check, Question) and (reason := check.unanswerable(case)):
         return check.undecided("unsupported", reason, "rule")
-    return check
+    return check.unread(case) or check
 
 
 def _inspect(service: Service, case: Case, budget: Budget) -> Awaitable[list[Finding]]:

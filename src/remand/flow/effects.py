@@ -4,18 +4,19 @@ from __future__ import annotations
 
 import functools
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, Literal
 from weakref import WeakKeyDictionary
 
 from remand.case import Case
-from remand.checks.base import SensitiveRule
 from remand.errors import RemandError
+from remand.flow.masking import Masking
 
 _current: ContextVar[tuple[Scope, ...]] = ContextVar("remand_scopes", default=())
 _started_in: WeakKeyDictionary[threading.Thread, tuple[Scope, ...]] = WeakKeyDictionary()
+_existing: set[str] = set()
 
 
 class TooEarly(RemandError):
@@ -25,15 +26,17 @@ class TooEarly(RemandError):
 class Scope:
     """Entered around each call of a protected function or a step."""
 
-    def __init__(
-        self, evidence: Case, sensitive: Sequence[SensitiveRule], cleared: Callable[[], bool] = lambda: True
-    ) -> None:
+    def __init__(self, evidence: Case, masking: Masking, cleared: Callable[[], bool]) -> None:
         self.evidence = evidence
-        self.sensitive = sensitive
+        self.masking = masking
         self.cleared = cleared
         self.had_effects = False
         self.interrupted = False
         self.is_open = False
+
+    def note_effects(self) -> None:
+        """Note that the call has done something that must not be done twice."""
+        self.had_effects = True
 
     def __enter__(self) -> None:
         self.is_open = True
@@ -57,7 +60,7 @@ def note_side_effect() -> None:
             scope.interrupted = True
             raise TooEarly("this step's input has not passed yet")
     for scope in scopes:
-        scope.had_effects = True
+        scope.note_effects()
 
 
 def _scopes_served() -> tuple[Scope, ...]:
@@ -66,8 +69,15 @@ def _scopes_served() -> tuple[Scope, ...]:
     return (*(scope for scope in starters if scope.is_open), *_current.get())
 
 
+def note_exists(what: Literal["tool", "repeater"]) -> None:
+    """Follow threads once there is both a guarded tool, and a guard or a chain that can repeat code."""
+    _existing.add(what)
+    if len(_existing) == 2:
+        _follow_threads()
+
+
 @functools.cache
-def follow_threads() -> None:
+def _follow_threads() -> None:
     """Make new threads and a pool's tasks carry the link to the guarded call that they work for.
 
     Python passes no context to either, and has no hook for it, so this wraps the two methods.

@@ -2,259 +2,240 @@
 
 from __future__ import annotations
 
+import logging
 from collections import Counter
-from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
-from remand.case import EVIDENCE, Case, SensitiveValue
-from remand.checks.base import Check, SensitiveRule
-from remand.flow.actions import Action, Allow, Approve, Counted, Fallback, Recheck, Redact, Retry
+from remand.case import Case
+from remand.checks.base import Check, RuleCheck
+from remand.flow.actions import (
+    Action,
+    Allow,
+    Approve,
+    Counted,
+    Fallback,
+    Recheck,
+    Redact,
+    Restart,
+    Retry,
+    Rewind,
+)
 from remand.flow.approval import call_user_function, is_approved
+from remand.flow.caller import Caller, ChainStep, PlainCaller
 from remand.flow.check_list import narrowed
 from remand.flow.checker import Checker
+from remand.flow.draft import Draft
 from remand.flow.effects import Scope
+from remand.flow.inbound import Inbound
 from remand.flow.journal import journal_for
+from remand.flow.judging import Judging
+from remand.flow.masking import Masking
 from remand.flow.memory import turn_of
-from remand.flow.redaction import DEFAULT_MASK, Redactions, redacted_output
-from remand.flow.repair import amended, feedback, recheckable, rechecked, with_cost_of
+from remand.flow.record import Progress, RequestRecord
+from remand.flow.redaction import Redactions, redacted_output
+from remand.flow.repair import amended, feedback, with_cost_of
+from remand.flow.replay import Journal
 from remand.flow.run import Attempt, Ending, Run, reply_ending
-from remand.flow.screening import Faults, Screener
+from remand.records.entry import ReplyEnding
 from remand.runtime.loop import Wait, awaiting
-from remand.tagging import current_tags
+from remand.values import as_text
 from remand.verdict import Rejected, Usage, Verdict
 
 Produce = Callable[[str | None], Awaitable[Case]]  # feedback in, the output with its evidence out
-Rebuild = Callable[[Redactions], Awaitable[Case]]  # the evidence, as it is once the request is redacted
+
+logger = logging.getLogger("remand")
 
 
-@dataclass(slots=True)
-class Draft:
-    """An output with its latest verdict; or, before there is an output, the input and the context."""
-
-    case: Case
-    checks: Sequence[Check]
-    verdict: Verdict
-    is_input: bool = False
-    tried: frozenset[int] = frozenset()  # the actions that an output gets only once, by index
-    redacted: bool = False
-    approved: bool | None = None
-    approver: str | None = None
-
-    def skipped(self) -> list[Check]:
-        """The checks that were not asked, because a rule had failed."""
-        answered = {finding.check for finding in self.verdict.findings}
-        return [check for check in self.checks if check.name not in answered and check.applies(self.case)]
+class NoNewOutput(Exception):
+    """A `Produce` could not get another output, so the next action runs."""
 
 
 class Flow:
-    """One guarded call. Its counts of retries last as long as it does.
+    """One guarded request. Its counts of retries last as long as it does.
 
-    `evidence` is what is known before the output. `wait` is `blocking` where a sync caller drives the flow.
-    After `screen`, whoever sends the request must first apply `redactions` to it.
+    `evidence` is what is known before the output, and `wait` is `blocking` where a sync caller drives the
+    flow. `checks` replaces the guard's own, and `masking` is that of an enclosing call. `recalls_evidence`
+    is for one of several calls on the same input and context.
+
+    The request is put on record when the outermost `with flow` ends. `run`, `screen` and `settle` are such
+    blocks themselves, so a caller needs its own only to cover what it does between them.
     """
 
     def __init__(
-        self, checker: Checker, actions: Sequence[Action], evidence: Case, wait: Wait = awaiting
+        self,
+        checker: Checker,
+        actions: Sequence[Action],
+        evidence: Case,
+        wait: Wait = awaiting,
+        *,
+        caller: Caller | None = None,
+        checks: Sequence[Check] | None = None,
+        masking: Masking | None = None,
+        journal: Journal | None = None,
+        step: ChainStep | None = None,
+        recalls_evidence: bool = False,
     ) -> None:
-        self.checker = checker
         self.actions = actions
-        self.evidence = evidence
-        self.wait = wait
-        self.checks: Sequence[Check] = checker.checks
-        self.tags = current_tags()
-        self.also_mask: Sequence[SensitiveRule] = ()  # the rules of an enclosing guard or chain
-        self.known_values: dict[SensitiveValue, None] = {}  # in order, each once
-        self.redactions = Redactions()
-        self.rebuild: Rebuild | None = self._redacted_evidence  # None where the model has the input already
-        # Lets a client carry a redaction over to other parts of its reply. None: it can't be redacted.
-        self.after_redact: Callable[[Case], Case | None] = lambda case: case
-        self.recalls_evidence = False  # for one of several calls on the same input and context
-        self.journal = journal_for(actions, evidence, wait)
-        self.scope = Scope(evidence, checker.sensitive)
-        self.result = Run()
-        self.released = 0  # characters of the output that the caller already has
-        self._given = evidence
-        self._taken: Counter[int] = Counter()
-        self._screened: Case | None = None
-        self._unreported = Verdict(())
-        self._repaired = False
-        self._run_id: str | None = None
-        if checker.sensitive:
-            self.known_values = dict.fromkeys(checker.memory.withheld_values(evidence))
+        self.checks = checker.checks if checks is None else checks
+        self.masking = (masking or Masking()).for_inner_call(checker.sensitive)
+        self.journal = journal or journal_for(actions, evidence, wait)
+        self.result = step.run if step else Run()
+        self.scope = Scope(evidence, self.masking, step.input_has_passed if step else lambda: True)
+        self._caller = caller or PlainCaller(evidence)
+        self._step = step
+        self._judging = Judging(checker, evidence, wait, self.masking, self.journal, recalls_evidence)
+        self._record = RequestRecord(checker, self.masking, self.journal, self._place)
+        self._inbound = Inbound(self._judging, self.checks, actions, self._caller, self._record.withheld)
+        self._taken: Counter[int] = step.taken if step else Counter()
+        self._progress = Progress(evidence)
+
+    @property
+    def evidence(self) -> Case:
+        """What the model is given. Screening may have masked some of it."""
+        return self._inbound.evidence
+
+    @property
+    def redactions(self) -> Redactions:
+        """What must be applied to the request, after `screen`, before it is sent."""
+        return self.masking.redactions
+
+    @property
+    def wait(self) -> Wait:
+        return self._judging.wait
+
+    @property
+    def released(self) -> int:
+        """The characters of the output that the caller already has."""
+        return self._progress.released_size
+
+    @property
+    def unreported_usage(self) -> Usage:
+        """Spent on the input and on previews, and in no attempt yet."""
+        return self._judging.unreported.usage
+
+    def __enter__(self) -> Self:
+        self._progress.depth += 1
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        self._progress.depth -= 1
+        if not self._progress.depth:
+            self.close(error)
+
+    def close(self, error: BaseException | None = None) -> None:
+        """Put the request on record, once. With no error and no decision yet, it is still under way."""
+        progress = self._progress
+        if progress.is_closed or (self._step and not self._step.is_on_record()):
+            return
+        is_own_rejection = isinstance(error, Rejected) and error.run is self.result
+        if error is not None and not is_own_rejection:
+            progress.is_closed = True
+            self._record.close_early(error, progress.case, self._judging.take_cost(), progress.released)
+        elif progress.is_decided:
+            progress.is_closed = True
+            self._record.close(progress.ending, progress.delivered)
 
     async def run(self, produce: Produce) -> Run:
         """Check the input, produce, judge and act. Raises `Rejected` when no action is left."""
-        if await self.screen():
-            await self.settle(await self.call(produce, None), produce)
+        with self:
+            if await self.screen():
+                await self.settle(await self.call(produce, None), produce)
         return self.result
 
-    async def call(self, produce: Produce, reasons: str | None) -> Case:
-        self.scope.evidence = self.knowing(self.evidence)
-        self.scope.sensitive = self._sensitive
+    async def call(self, produce: Callable[[str | None], Awaitable[Any]], reasons: str | None) -> Any:
+        """Run the guarded code, so that the tools that it uses know which call they serve."""
+        self.scope.evidence = self.masking.with_known_values(self.evidence)
         with self.scope:
             return await produce(reasons)
 
     async def screen(self) -> bool:
         """Run the checks on the input and context. False means that a fallback is the result."""
-        if self._screened is not self.evidence:
-            checks = narrowed(self.checks, EVIDENCE)
-            await self._hide_blocked_history(narrowed(checks, ["input"]))
-            await self._screen_evidence(checks)
-            self._screened = self.evidence
+        with self:
+            if not self._inbound.is_done:
+                history = await self._inbound.mask_history()
+                if history is None or await self._admit(history):
+                    await self._screen_evidence()
+                self._progress.case = self.evidence
         return self.result.ending != "fallback"
 
-    async def preview(self, case: Case) -> Verdict:
+    async def preview(self, case: Case, *, rules_only: bool = False) -> Verdict:
         """Judge a part of the output, without acting. Its cost counts toward the next full verdict."""
-        verdict = await self._ask(self.checker, case, narrowed(self.checks, ["output"]))
-        self._unreported = with_cost_of(verdict, self._unreported)
+        checks = narrowed(self.checks, ["output"])
+        if rules_only:
+            checks = [check for check in checks if isinstance(check, RuleCheck) and not check.may_ask_judge]
+        verdict = await self._judging.preview(case, checks)
+        if not (rules_only and verdict):
+            self._record.hold(Draft(case, checks, replace(verdict, usage=Usage()), is_preview=True))
         return verdict
 
-    @property
-    def unreported_usage(self) -> Usage:
-        """Spent on the input and on previews, and in no attempt yet."""
-        return self._unreported.usage
-
-    def abandon(self, case: Case, preview: Verdict) -> None:
-        """Put a preview on record, with all that was spent, where no full verdict will follow."""
-        self._report(case, replace(preview, usage=self.unreported_usage), ending="passed")
+    def release(self, text: str) -> None:
+        """Note that the caller is given this piece of the output, ahead of the whole."""
+        self._progress.add_released(text)
 
     async def settle(self, case: Case, again: Produce | None = None, judged: Verdict | None = None) -> Run:
         """Judge an output, unless it is `judged` already, and act until it passes or an action ends it."""
-        await self._act(await self._draft(case, judged), again)
+        with self:
+            self._progress.is_closed = self._progress.is_decided = False  # LiteLLM sends a stream many times
+            await self._act(await self._draft(case, judged), again)
         return self.result
 
-    def knowing(self, case: Case) -> Case:
-        """The case with the sensitive values that this call has met so far."""
-        if self.known_values.keys() <= set(case.known_values):
-            return case
-        return case.replace(known_values=tuple(dict.fromkeys([*case.known_values, *self.known_values])))
+    def pass_unchecked(self, output: Any, case: Case) -> None:
+        """End a step that has no checks."""
+        self.result.attempts.append(Attempt(output, None))
+        self.result.ending, self.result.output = "pass", output
+        self._record.hold(Draft(case, (), self._judging.take_cost()))
+        self._progress.decide(None, case.text)
 
     # Before the model is asked
 
-    async def _hide_blocked_history(self, checks: Sequence[Check]) -> None:
-        """Input that was blocked comes back in the history of the next turn."""
-        if not checks or not self.rebuild or not self.evidence.messages:
-            return
-        screener = self._screener()
-        faults = await screener.blocked_earlier(checks, self._would_allow)
-        self._spend(screener.usage)
-        if faults.spans:
-            masks = (action.mask for action in self.actions if isinstance(action, Redact))
-            await self._redact_request(faults, next(masks, DEFAULT_MASK))
+    async def _screen_evidence(self) -> None:
+        draft = await self._inbound.first_draft()
+        is_admitted = False
+        try:
+            is_admitted = draft is None or await self._admit(draft)
+        finally:
+            self._inbound.remember_input(is_admitted, self.result.attempts)
+        if is_admitted:
+            self._inbound.finish()
 
-    def _would_allow(self, verdict: Verdict) -> bool:
-        return any(isinstance(action, Allow) and action.fits(verdict) for action in self.actions)
-
-    async def _screen_evidence(self, checks: Sequence[Check]) -> None:
-        memory, question = self.checker.memory, self.evidence.question
-        # Within an agent's run, the input was dealt with in the first turn, perhaps by a person.
-        if turn_of(self.evidence) > 1 and memory.is_cleared(question) and not self.evidence.images("input"):
-            checks = narrowed(checks, ["context"])
-        checks = [check for check in checks if check.applies(self.evidence)]
-        if not checks:
-            return
-        draft = Draft(self.evidence, checks, await self._screening_verdict(checks), is_input=True)
+    async def _admit(self, draft: Draft) -> bool:
+        """Act on a verdict on the request. False if a fallback takes the place of the reply."""
         draft = await self._act(draft, None)
-        if self.result.ending in ("pass", "approve"):
-            memory.clear_input(self.evidence.question)
+        if self.result.ending == "fallback":
+            return False
         if self.result.ending == "pass":
-            self._unreported = draft.verdict
-        if self.result.ending != "fallback":  # letting the input through says nothing of the output
-            self.result.ending = self.result.output = None
-
-    async def _screening_verdict(self, checks: Sequence[Check]) -> Verdict:
-        case, screened = self.evidence, self.checker.memory.screened
-        # A request with no history is a new one, and is judged afresh; later turns build on that.
-        verdict = await self._verdict(case, checks, screened=screened if case.messages else screened.afresh())
-        earlier, self._unreported = self._unreported, Verdict(())
-        return with_cost_of(earlier, verdict)
-
-    async def _redact_input(self, index: int, action: Redact, draft: Draft) -> Draft | None:
-        failed = {finding.check for finding in draft.verdict.findings if finding.outcome == "fail"}
-        if not failed or not self.rebuild:
-            return None
-        screener = self._screener()
-        faults = await screener.faults([check for check in draft.checks if check.name in failed])
-        draft.verdict = replace(draft.verdict, usage=draft.verdict.usage + screener.usage)
-        if faults is None:
-            return None
-        await self._take(index, draft)
-        await self._redact_request(faults, action.mask)
-        verdict = await self._screening_verdict(draft.checks)
-        return replace(draft, case=self.evidence, verdict=verdict)
-
-    async def _redact_request(self, faults: Faults, mask: str) -> None:
-        assert self.rebuild
-        await self._learn_values(self.evidence)
-        self.redactions = self.redactions.plus(self.evidence, faults.spans, faults.values, mask)
-        self.evidence = await self.rebuild(self.redactions)
-
-    async def _redacted_evidence(self, redactions: Redactions) -> Case:
-        return self._given.map(redactions.apply)
-
-    def _screener(self) -> Screener:
-        return Screener(self.checker, self.knowing(self.evidence), self.wait, self.also_mask)
-
-    # Judging an output
-
-    async def _draft(self, case: Case, judged: Verdict | None = None) -> Draft:
-        checks = self._left_to_read(case)
-        return Draft(case, checks, await self._judge(case, checks, judged))
-
-    def _left_to_read(self, case: Case) -> Sequence[Check]:
-        """The checks, without the parts that screening has read and that are still the same."""
-        screened = self._screened
-        if screened is None:
-            return self.checks
-        changed = [
-            part
-            for part in EVIDENCE
-            if case.texts(part) != screened.texts(part) or case.images(part) != screened.images(part)
-        ]
-        return narrowed(self.checks, ["output", "tools", *changed])
-
-    async def _judge(self, case: Case, checks: Sequence[Check], judged: Verdict | None = None) -> Verdict:
-        if judged is None:
-            screened = self.checker.memory.screened if self.recalls_evidence else None
-            judged = await self._verdict(case, checks, screened=screened)
-        earlier, self._unreported = self._unreported, Verdict(self._unreported.findings)
-        # A pass on the input is shown with the output's findings, but never in place of one.
-        reread = {check.name for check in checks if check.applies(case)}
-        kept = tuple(finding for finding in earlier.findings if finding.check not in reread)
-        return replace(with_cost_of(earlier, amended(Verdict(kept), judged)), tags=self.tags)
-
-    async def _verdict(
-        self, case: Case, checks: Sequence[Check], checker: Checker | None = None, **options: Any
-    ) -> Verdict:
-        """A verdict that stays the same if this call pauses for an approval, and is run again."""
-        ask = partial(self._ask, checker or self.checker, case, checks, **options)
-        return await self.journal.verdict(case, checks, ask)
-
-    async def _ask(self, checker: Checker, case: Case, checks: Sequence[Check], **options: Any) -> Verdict:
-        verdict = await checker.verdict(
-            self.knowing(case), checks, wait=self.wait, also_mask=self._sensitive, **options
-        )
-        return replace(verdict, tags=self.tags)
-
-    @property
-    def _sensitive(self) -> tuple[SensitiveRule, ...]:
-        return tuple(dict.fromkeys([*self.checker.sensitive, *self.also_mask]))
-
-    def _spend(self, usage: Usage) -> None:
-        self._unreported = replace(self._unreported, usage=self._unreported.usage + usage)
-
-    async def _learn_values(self, case: Case) -> None:
-        """What is about to be masked or replaced may hold the only sign that a value is private."""
-        self.known_values |= dict.fromkeys(await self.checker.values_in(case, self.wait, self.also_mask))
+            self._record.drop()
+            self._judging.report_later(draft.verdict)
+        else:
+            self._record.write()
+        self.result.ending = self.result.output = None  # letting the input through says nothing of the output
+        return True
 
     # Acting
 
+    async def _draft(self, case: Case, judged: Verdict | None = None) -> Draft:
+        self._progress.case = case
+        checks = self._inbound.left_to_read(case)
+        return Draft(case, checks, await self._judge(case, checks, judged))
+
+    async def _judge(self, case: Case, checks: Sequence[Check], judged: Verdict | None = None) -> Verdict:
+        verdict = await self._judging.output_verdict(case, checks, judged)
+        if holds_mask := self.masking.finding_on_masks(self._caller.calls_that_run(case)):
+            return replace(verdict, findings=(*verdict.findings, holds_mask))
+        return verdict
+
     async def _act(self, draft: Draft, again: Produce | None) -> Draft:
         """Offer each new verdict to the actions from the top of the list. Returns the last draft."""
-        while not draft.verdict:
-            await self._note_withheld(draft)
+        while True:
+            self._record.hold(draft)
+            if self._step:
+                await self._step.before_acting(draft)
+            if draft.verdict:
+                break
+            await self._judging.note_withheld(draft)
             for index, action in enumerate(self.actions):
                 used_up = isinstance(action, Counted) and self._taken[index] >= action.n
                 if used_up or index in draft.tried or not action.fits(draft.verdict):
@@ -265,48 +246,46 @@ class Flow:
                     draft = repaired
                     break
             else:
-                self._record(draft, "reject", ending=reply_ending(draft.verdict))
+                self._note_attempt(draft, "reject")
+                self._progress.decide(reply_ending(draft.verdict), self._progress.released)
                 raise Rejected(draft.verdict, self.result)
         if not draft.is_input:  # a pass on the input is reported with the output's verdict
-            self._record(draft, None, ending="repaired" if self._repaired else "passed")
-        self._end("pass", draft.case)
+            self._note_attempt(draft, None)
+        self._let_through("pass", draft, "repaired" if self._progress.was_repaired else "passed")
         return draft
-
-    async def _note_withheld(self, draft: Draft) -> None:
-        sensitive = {rule.name for rule in self.checker.sensitive}
-        if any(finding.check in sensitive and finding.spans for finding in draft.verdict.findings):
-            reply = Case(draft.case.text, tool_calls=draft.case.own_calls)
-            self.checker.memory.note_withheld(
-                self._given.question, await self.checker.values_in(reply, self.wait)
-            )
 
     async def _ends_with(self, index: int, draft: Draft) -> bool:
         action = self.actions[index]
         if isinstance(action, Fallback):
-            await self._take(index, draft, ending=reply_ending(draft.verdict))
+            self._take(index, draft)
             value = action.value
-            self.result.output = (
-                await call_user_function(value, self.wait, draft.verdict) if callable(value) else value
-            )
-            self.result.ending, self.result.tool_calls = "fallback", ()
+            if callable(value):
+                value = await call_user_function(value, self.wait, draft.verdict)
+            self.result.output, self.result.ending, self.result.tool_calls = value, "fallback", ()
+            self._progress.decide(reply_ending(draft.verdict), self._progress.released + as_text(value))
             return True
         if not isinstance(action, Allow | Approve):
             return False
         if skipped := draft.skipped():
-            rest = await self._verdict(draft.case, skipped, exhaustive=True)
+            rest = await self._judging.verdict(draft.case, skipped, exhaustive=True)
             draft.verdict = with_cost_of(draft.verdict, amended(draft.verdict, rest))
             if not action.fits(draft.verdict):
                 return False
-        if isinstance(action, Approve):
-            draft.tried |= {index}
-            ask = partial(is_approved, action, draft.case, draft.verdict, self.wait)
-            draft.approved = await self.journal.answer(draft.case, ask)
-            draft.approver = action.approver
-            if not draft.approved:
-                return False
-        await self._take(index, draft, ending=None if draft.is_input else "allowed")
-        self._end("approve" if isinstance(action, Approve) else "allow", draft.case)
+        if isinstance(action, Approve) and not await self._is_approved(index, action, draft):
+            return False
+        self._take(index, draft)
+        if draft.is_input:
+            await self.masking.learn(draft.case, self.wait)
+        self._let_through("approve" if isinstance(action, Approve) else "allow", draft, "allowed")
         return True
+
+    async def _is_approved(self, index: int, action: Approve, draft: Draft) -> bool:
+        draft.tried |= {index}
+        self._record.note_question()
+        ask = partial(is_approved, action, draft.case, draft.verdict, self.wait)
+        draft.approved = await self.journal.answer(draft.case, ask)
+        draft.approver = action.approver
+        return draft.approved
 
     async def _repair(self, index: int, draft: Draft, again: Produce | None) -> Draft | None:
         """What the action makes of the draft, or None where it can do nothing."""
@@ -314,13 +293,18 @@ class Flow:
             case Retry() if draft.verdict.outcome == "undecided":
                 return await self._ask_again(index, draft)
             case Retry() if again and not self.released and not self.scope.had_effects:
-                await self._take(index, draft)
-                self._repaired = True
-                return await self._draft(await self.call(again, feedback(draft.verdict)))
+                return await self._write_again(index, draft, again)
             case Redact():
                 return await self._redact(index, action, draft)
-            case Recheck():
-                return await self._recheck(index, action, draft)
+            case Recheck() if asked := self._judging.recheckable(action, draft):
+                await self._take_and_go_on(index, draft)
+                verdict = await self._judging.recheck(action, draft, asked)
+                return replace(draft, verdict=verdict, tried=draft.tried | {index})
+            case Rewind() | Restart() if self._step:
+                draft.tried |= {index}
+                if (details := await self._step.plan_going_back(action, draft)) is not None:
+                    await self._take_and_go_on(index, draft, **details)
+                    self._step.go_back()
         return None
 
     async def _ask_again(self, index: int, draft: Draft) -> Draft | None:
@@ -328,66 +312,72 @@ class Flow:
         rest = [check for check in draft.checks if check.name not in passed]
         if not rest:
             return None
-        await self._take(index, draft)
-        return replace(draft, verdict=amended(draft.verdict, await self._verdict(draft.case, rest)))
+        await self._take_and_go_on(index, draft)
+        if draft.is_about_history:
+            return await self._inbound.mask_history() or replace(draft, verdict=Verdict(()))
+        return replace(draft, verdict=amended(draft.verdict, await self._judging.verdict(draft.case, rest)))
+
+    async def _write_again(self, index: int, draft: Draft, again: Produce) -> Draft | None:
+        self._take(index, draft)
+        await self.masking.learn(draft.case, self.wait)
+        try:
+            case = await self.call(again, feedback(draft.verdict))
+        except NoNewOutput as failure:
+            logger.warning("a retry got no new output (%s) [%s]", failure, draft.verdict.id)
+            self.result.attempts.pop()
+            draft.tried |= {index}
+            return None
+        self._record.write()
+        self._progress.was_repaired = True
+        return await self._draft(case)
 
     async def _redact(self, index: int, action: Redact, draft: Draft) -> Draft | None:
         # While a failed rule keeps the judge from being asked, the judge's spans are still to come.
         once_more = bool(draft.skipped()) and not draft.redacted
         if draft.is_input:
-            repaired = await self._redact_input(index, action, draft)
+            spans = await self._inbound.spans_to_mask(draft)
+            if spans is None:
+                return None
+            await self._take_and_go_on(index, draft)
+            repaired = await self._inbound.redacted(draft, spans, action.mask)
         else:
-            repaired = await self._redact_output(index, action, draft)
-        if repaired is None:
-            return None
-        self._repaired = True
+            case = redacted_output(draft.case, draft.verdict, action.mask, self.released)
+            case = case and self._caller.mask_reply(case)
+            if case is None:
+                return None
+            self.masking.note_quotes(draft.case.text, draft.verdict, draft.checks)
+            await self._take_and_go_on(index, draft)
+            self._progress.case = case
+            repaired = Draft(case, draft.checks, await self._judge(case, draft.checks))
+        self._progress.was_repaired = True
         return replace(repaired, tried=draft.tried if once_more else draft.tried | {index}, redacted=True)
-
-    async def _redact_output(self, index: int, action: Redact, draft: Draft) -> Draft | None:
-        case = redacted_output(draft.case, draft.verdict, action.mask, self.released)
-        case = case and self.after_redact(case)
-        if case is None:
-            return None
-        await self._take(index, draft)
-        return Draft(case, draft.checks, await self._judge(case, draft.checks))
-
-    async def _recheck(self, index: int, action: Recheck, draft: Draft) -> Draft | None:
-        other = action.guard.checker
-        theirs = narrowed(other.checks, EVIDENCE) if draft.is_input else other.checks
-        asked = recheckable(draft.verdict, draft.checks, theirs)
-        if not asked:
-            return None
-        await self._take(index, draft)
-        verdict = rechecked(draft.verdict, await self._verdict(draft.case, asked, other))
-        return replace(draft, verdict=verdict, tried=draft.tried | {index})
 
     # Keeping the record
 
-    async def _take(self, index: int, draft: Draft, **details: Any) -> None:
+    def _take(self, index: int, draft: Draft, **details: Any) -> None:
         self._taken[index] += 1
-        self._record(draft, self.actions[index].kind, **details)
-        if not details.get("ending"):
-            await self._learn_values(draft.case)
+        self._note_attempt(draft, self.actions[index].kind, **details)
 
-    def _record(self, draft: Draft, action: str | None, **details: Any) -> None:
+    async def _take_and_go_on(self, index: int, draft: Draft, **details: Any) -> None:
+        self._take(index, draft, **details)
+        self._record.write()
+        await self.masking.learn(draft.case, self.wait)
+
+    def _note_attempt(self, draft: Draft, action: str | None, **details: Any) -> None:
         self.result.attempts.append(Attempt(draft.case.output, draft.verdict, action, draft.approved))
-        asked = {"approved": draft.approved, "approver": draft.approver}
-        self._report(
-            draft.case, draft.verdict, action=action, has_output=not draft.is_input, **asked, **details
-        )
-        draft.approved = draft.approver = None
+        self._record.note_action(action, **details)
 
-    def _report(self, case: Case, verdict: Verdict, **details: Any) -> None:
-        details = {"sensitive": self._sensitive} | self._place(case) | details
-        if self.journal.is_new(verdict, details.get("action")):
-            self.checker.report(self.knowing(case), verdict, **details)
+    def _let_through(self, how: Ending, draft: Draft, ending: ReplyEnding) -> None:
+        case = draft.case
+        self.result.ending, self.result.output, self.result.tool_calls = how, case.output, case.tool_calls
+        if not draft.is_input:
+            self._progress.decide(ending, case.text)
+            if not self._step:
+                self._judging.conversation.note_run(case)
 
-    def _place(self, case: Case) -> dict[str, Any]:
-        """Where this call stands in an agent's run."""
-        self._run_id = self._run_id or self.checker.memory.run_of(case, self.tags)
-        return {"run": self._run_id, "turn": turn_of(case)} if self._run_id else {}
-
-    def _end(self, ending: Ending, case: Case) -> None:
-        self.result.ending, self.result.output, self.result.tool_calls = ending, case.output, case.tool_calls
-        if self._run_id:
-            self.checker.memory.note_run(case, self.tags, self._run_id)
+    def _place(self, case: Case) -> Mapping[str, Any]:
+        """Where this request stands in a chain's or an agent's run."""
+        if self._step:
+            return self._step.place
+        run = self._judging.conversation.run_of(case)
+        return {"run": run, "turn": turn_of(case)} if run else {}

@@ -13,8 +13,9 @@ from remand.checks.base import Check
 from remand.errors import ConfigError
 from remand.flow.actions import Action
 from remand.flow.base import BaseGuard
-from remand.flow.effects import enclosing_scope, follow_threads, note_side_effect
-from remand.flow.flow import Flow
+from remand.flow.caller import PlainCaller
+from remand.flow.effects import enclosing_scope, note_exists, note_side_effect
+from remand.flow.masking import Masking
 from remand.flow.monitor import Watcher
 from remand.flow.redaction import Redactions
 from remand.flow.run import Run
@@ -47,7 +48,7 @@ def case_of(returned: Any, evidence: Case) -> Case:
         instructions=returned.instructions or evidence.instructions,
         tool_specs=returned.tool_specs or evidence.tool_specs,
         reference=evidence.reference if returned.reference is None else returned.reference,
-    )
+    ).with_asides(dict.fromkeys([*returned.asides, *evidence.asides]))
     if returned.context is None:
         return own.replace(context=evidence.context)
     return own.with_context(evidence.context)
@@ -151,21 +152,14 @@ class Protected(Guarded):
         )
 
     async def run(self, wait: Wait, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Run:
-        arguments = self.arguments(args, kwargs)
-
-        async def rebuild(redactions: Redactions) -> Case:
-            """Only the arguments can be changed, so what the function gets from elsewhere still fails."""
-            nonlocal arguments
-            new_args, new_kwargs = redactions.apply_within((args, kwargs))
-            arguments = self.arguments(new_args, new_kwargs)
-            return await self.evidence_of_call(wait, new_args, new_kwargs)
+        self.arguments(args, kwargs)  # a wrong call is the caller's error, whatever the guard does
+        with self.guard.recording_errors():
+            call = _Invocation(await self.evidence_of_call(wait, args, kwargs), self, wait, args, kwargs)
+        flow = self.guard.flow(call.evidence, wait, self.on_fail, caller=call, masking=_enclosing_masking())
 
         async def produce(reasons: str | None) -> Case:
-            return case_of(await self._call(arguments, reasons), flow.evidence)
+            return case_of(await self._call(self.arguments(*call.masked), reasons), flow.evidence)
 
-        flow = self.guard.flow(await self.evidence_of_call(wait, args, kwargs), wait, self.on_fail)
-        flow.rebuild = rebuild
-        _mask_as_the_enclosing_call_does(flow)
         return await flow.run(produce)
 
     async def evidence_of_call(self, wait: Wait, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Case:
@@ -182,13 +176,30 @@ class Protected(Guarded):
         return await result if self.is_async else result
 
 
+class _Invocation(PlainCaller):
+    """One call of a protected function. `masked` holds the arguments that the function gets."""
+
+    def __init__(
+        self, evidence: Case, function: Protected, wait: Wait, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> None:
+        super().__init__(evidence)
+        self.masked = self._given = (args, kwargs)
+        self._function = function
+        self._wait = wait
+
+    async def mask_request(self, redactions: Redactions) -> Case:
+        """Only the arguments can be changed, so what the function gets from elsewhere still fails."""
+        self.masked = redactions.apply_within(self._given)
+        return await self._function.evidence_of_call(self._wait, *self.masked)
+
+
 class Tool(Guarded):
     """Its arguments are judged before it runs."""
 
     pure = False
 
     def decorated(self) -> Any:
-        follow_threads()
+        note_exists("tool")
         return super().decorated()
 
     async def run(self, wait: Wait, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Run:
@@ -204,15 +215,21 @@ class Tool(Guarded):
     async def _settle(self, wait: Wait, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Run:
         """Judge the call, with every check reading its arguments."""
         scope = enclosing_scope()
-        evidence = await self.evidence(scope.evidence if scope else Case(), wait, args, kwargs)
-        flow = self.guard.flow(evidence, wait, self.on_fail)
-        flow.recalls_evidence = scope is not None
-        flow.checks = [_reading_the_call(check) for check in flow.checks]
-        _mask_as_the_enclosing_call_does(flow)
         name = getattr(self.function, "__name__", type(self.function).__name__)
-        call = ToolCall(name, _without_self(self.arguments(args, kwargs)))
-        # The call is the output too, for a `Rule` that reads only that.
-        return await flow.settle(evidence.replace(output=call.text, tool_calls=[call]))
+        with self.guard.recording_errors():
+            evidence = await self.evidence(scope.evidence if scope else Case(), wait, args, kwargs)
+            call = ToolCall(name, _without_self(self.arguments(args, kwargs)))
+            # The call is the output too, for a `Rule` that reads only that.
+            case = evidence.replace(output=call.text, tool_calls=[call])
+        flow = self.guard.flow(
+            evidence,
+            wait,
+            self.on_fail,
+            checks=[_reading_the_call(check) for check in self.guard.checker.checks],
+            masking=_enclosing_masking(),
+            recalls_evidence=scope is not None,
+        )
+        return await flow.settle(case)
 
 
 class WatchedFunction(Protected):
@@ -242,7 +259,6 @@ def _reading_the_call(check: Check) -> Check:
     return check.but(on=("tools", *(part for part in check.parts if part in EVIDENCE)))
 
 
-def _mask_as_the_enclosing_call_does(flow: Flow) -> None:
-    if scope := enclosing_scope():
-        flow.also_mask = scope.sensitive
-        flow.known_values |= dict.fromkeys(scope.evidence.known_values)
+def _enclosing_masking() -> Masking | None:
+    scope = enclosing_scope()
+    return scope.masking if scope else None

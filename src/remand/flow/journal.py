@@ -23,3 +23,11 @@ def journal_for(actions: Sequence[Action], evidence: Case, wait: Wait) -> Journa
 
         return journal_of_running_node(evidence, wait) or Journal()
     return Journal()
+
+
+def is_pause(error: BaseException) -> bool:
+    """Whether a framework raised this to pause its run, as it does while a person is asked."""
+    for module, name in (("langgraph.errors", "GraphInterrupt"), ("strands.interrupt", "InterruptException")):
+        if module in sys.modules and isinstance(error, getattr(sys.modules[module], name)):
+            return True
+    return False

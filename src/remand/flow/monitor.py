@@ -10,10 +10,11 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from remand.case import Case
-from remand.checks.base import Check, SensitiveRule
+from remand.checks.base import Check
 from remand.errors import ConfigError
 from remand.flow.checker import Checker
 from remand.flow.flow import Flow, Produce
+from remand.flow.masking import Masking
 from remand.flow.memory import turn_of
 from remand.flow.run import Run
 from remand.records.entry import Entry, Recorder
@@ -33,6 +34,7 @@ class _Observation:
     case: Case
     checks: Sequence[Check] | None
     tags: Mapping[str, str]
+    masking: Masking
     details: Mapping[str, Any]  # fields of its entry
     recorder: Recorder | None = None
 
@@ -57,16 +59,21 @@ class Watcher:
         return self.checker.version_with("watch")
 
     def observe(
-        self, case: Case, checks: Sequence[Check] | None = None, also_mask: Sequence[SensitiveRule] = ()
+        self, case: Case, checks: Sequence[Check] | None = None, masking: Masking | None = None
     ) -> None:
-        tags, memory = current_tags(), self.checker.memory
-        details: dict[str, Any] = {"sensitive": (*self.checker.sensitive, *also_mask)}
-        if run := memory.run_of(case, tags):
-            memory.note_run(case, tags, run)
+        tags = current_tags()
+        conversation = self.checker.memory.of(case, tags)
+        details: dict[str, Any] = {"delivered": case.text}
+        if run := conversation.run_of(case):
+            conversation.note_run(case)
             details |= {"run": run, "turn": turn_of(case)}
+        # The guarded call goes on finding values while this waits in the queue.
+        case, rules = (
+            (masking.with_known_values(case), masking.rules) if masking else (case, self.checker.sensitive)
+        )
         # The system's generator leaves the program's seeded one alone.
         if self._sample == 1 or random.SystemRandom().random() < self._sample:
-            self._put(_Observation(case, checks, tags, details))
+            self._put(_Observation(case, checks, tags, Masking(rules), details))
 
     @contextlib.contextmanager
     def never_raising(self) -> Iterator[None]:
@@ -91,13 +98,13 @@ class Watcher:
     async def _judge(self, observation: _Observation) -> None:
         with self.never_raising():
             await wait_for_room(observation.recorder or self.checker.recorder)
-            case, screened = observation.case, self.checker.memory.screened
+            case = observation.case
             verdict = await self.checker.verdict(
                 case,
                 observation.checks,
                 exhaustive=True,
-                also_mask=observation.details["sensitive"],
-                screened=screened if case.messages else screened.afresh(),
+                masking=observation.masking,
+                screened=self.checker.memory.of(case, observation.tags).screened_for(case),
             )
             self._report(observation, replace(verdict, tags=observation.tags))
 
@@ -106,6 +113,7 @@ class Watcher:
         self.checker.report(
             observation.case,
             verdict,
+            masking=observation.masking,
             policy=self.version,
             action=action,
             may_wait=False,
@@ -119,16 +127,17 @@ class Shadow(Watcher):
     role = "shadow policy"
 
     def __call__(self, live: Entry, recorder: Recorder | None) -> None:
-        sensitive = tuple(dict.fromkeys([*live.sensitive, *self.checker.sensitive]))
-        details = {"sensitive": sensitive, "shadow_of": live.verdict.id}
+        masking = Masking(live.sensitive).for_inner_call(self.checker.sensitive)
+        details = {"shadow_of": live.verdict.id, "quoted": live.quoted, "store_text": live.store_text}
         with self.never_raising():
-            self._put(_Observation(live.case, None, live.verdict.tags, details, recorder))
+            self._put(_Observation(live.case, None, live.verdict.tags, masking, details, recorder))
 
     def _report(self, observation: _Observation, verdict: Verdict) -> None:
         entry = Entry(
             observation.case,
             verdict,
             self.checker.version,
+            observation.masking.rules,
             policy_name=self.checker.policy_name,
             action=None if verdict else "watch",
             may_wait=False,
@@ -140,14 +149,14 @@ class Shadow(Watcher):
 class WatchFlow(Flow):
     """The flow of a guard that only watches: everything goes on at once, and is judged later."""
 
-    def __init__(self, watcher: Watcher, evidence: Case) -> None:
-        super().__init__(watcher.checker, (), evidence)
+    def __init__(self, watcher: Watcher, evidence: Case, **options: Any) -> None:
+        super().__init__(watcher.checker, (), evidence, **options)
         self._watcher = watcher
 
     async def screen(self) -> bool:
         return True
 
     async def settle(self, case: Case, again: Produce | None = None, judged: Verdict | None = None) -> Run:
-        self._watcher.observe(self.knowing(case), self.checks, self.also_mask)
-        self._end("watch", case)
+        self._watcher.observe(case, self.checks, self.masking)
+        self.result.ending, self.result.output, self.result.tool_calls = "watch", case.output, case.tool_calls
         return self.result

@@ -15,8 +15,12 @@ from remand.checks.text_rule import TextRule
 from remand.errors import CaseError, ConfigError
 from remand.flow.check_list import narrowed
 from remand.flow.checker import Checker
+from remand.flow.masking import Masking
+from remand.flow.memory import Conversation
 from remand.flow.run import reply_ending
+from remand.records.entry import Withheld
 from remand.runtime.loop import Wait, awaiting
+from remand.tagging import current_tags
 from remand.verdict import Span, Usage, Verdict
 
 T = TypeVar("T")
@@ -24,80 +28,100 @@ T = TypeVar("T")
 MAX_AT_ONCE = 16
 
 
+# Asking again may bring a verdict. After the other causes the same text would only be undecided again.
+_TEMPORARY_CAUSES = ("outage", "config", "unreadable")
+
+
 @dataclass
-class Faults:
-    """The spans to mask in each text, and the sensitive values among them."""
+class SpansToMask:
+    """The spans to mask in each text, the sensitive values among them, and their account for the log."""
 
-    spans: dict[str, list[Span]] = field(default_factory=dict)
+    by_text: dict[str, list[Span]] = field(default_factory=dict)
     values: list[SensitiveValue] = field(default_factory=list)
+    withheld: list[Withheld] = field(default_factory=list)
 
-    def withhold(self, text: str) -> None:
-        self.spans[text] = [Span(0, len(text))]
+    def add(self, where: str, text: str, spans: list[Span] | None, checks: Sequence[Check]) -> None:
+        """With no spans, the text is withheld whole."""
+        self.by_text[text] = spans or [Span(0, len(text))]
+        self.withheld.append(Withheld(where, tuple(check.name for check in checks), whole=not spans))
 
 
 class Screener:
     """Judges the texts of one case one by one. `usage` is what that has cost."""
 
-    def __init__(self, checker: Checker, case: Case, wait: Wait, also_mask: Sequence[SensitiveRule]) -> None:
+    def __init__(
+        self, checker: Checker, case: Case, wait: Wait, masking: Masking, conversation: Conversation
+    ) -> None:
         self._checker = checker
         self._case = case
         self._wait = wait
-        self._also_mask = also_mask
-        self._values: tuple[SensitiveValue, ...] | None = None
+        self._masking = masking
+        self._conversation = conversation
+        self._has_learned = False
         self.usage = Usage()
 
-    async def faults(self, failed: Sequence[Check]) -> Faults | None:
+    async def spans_to_mask(self, failed: Sequence[Check]) -> SpansToMask | None:
         """Where the input and the context break these checks. None if masking can't mend that.
 
-        A passage with no span to mask is withheld whole. The input and the instructions never are.
+        A passage with no span to mask is withheld whole. The input and the owner's own texts never are.
         """
-        faults = Faults()
-        pieces = dict.fromkeys(piece for check in failed for piece in check.texts(self._case))
-        work = [partial(self._spans_at_fault, part, text, failed) for part, text in pieces]
-        for (part, text), spans in zip(pieces, await self.together(work), strict=True):
-            if spans is None:
-                if part == "input" or text == self._case.instructions:
-                    return None
-                faults.withhold(text)
-            elif spans:
-                faults.spans[text] = spans
-        self._add_values(faults, failed)
-        return faults if faults.spans else None
+        found = SpansToMask()
+        readers: dict[tuple[Part, str], list[Check]] = {}
+        for check in failed:
+            for piece in dict.fromkeys(check.texts(self._case)):
+                readers.setdefault(piece, []).append(check)
+        work = [partial(self._spans_at_fault, *piece, checks) for piece, checks in readers.items()]
+        for (part, text), (broken, spans) in zip(readers, await self.together(work), strict=True):
+            if not broken:
+                continue
+            if part == "tool_specs" or (
+                spans is None and (part == "input" or text == self._case.instructions)
+            ):
+                return None
+            found.add(part, text, spans, broken)
+        self._add_values(found, failed)
+        return found if found.by_text else None
 
-    async def blocked_earlier(self, checks: Sequence[Check], allowed: Callable[[Verdict], bool]) -> Faults:
-        """What to mask or drop of the user's earlier messages: those that `checks` would have blocked."""
-        memory, faults = self._checker.memory, Faults()
-        said = dict.fromkeys(message.text for message in self._case.messages if message.role == "user")
-        unknown = [text for text in said if text.strip() and not memory.is_cleared(text)]
-        # One call usually clears a conversation that this process has not seen before.
-        if len(unknown) > 1 and await self.judge("input", "\n".join(unknown), checks):
-            verdicts = [Verdict(())] * len(unknown)
-        else:
-            verdicts = await self.together([partial(self.judge, "input", text, checks) for text in unknown])
+    async def blocked_earlier(
+        self, checks: Sequence[Check], allowed: Callable[[Verdict], bool]
+    ) -> tuple[SpansToMask, Verdict | None]:
+        """What to mask or drop of the user's earlier messages, and the verdict on any that is still open."""
+        conversation, found, undecided = self._conversation, SpansToMask(), None
+        said = dict.fromkeys(message.text for message in self._case.messages if message.is_input)
+        unknown = [text for text in said if text.strip() and not conversation.is_approved(text)]
         rules_failed: list[Check] = []
-        for text, verdict in zip(unknown, verdicts, strict=True):
+        for text, verdict in zip(unknown, await self._verdicts_on_inputs(unknown, checks), strict=True):
             if verdict:
-                memory.clear_input(text)
+                conversation.approve_earlier(text)
+            elif verdict.cause in _TEMPORARY_CAUSES:
+                undecided = verdict
             elif not allowed(verdict):
                 failed = _not_passed(checks, verdict)
                 only_rules = all(isinstance(check, TextRule) for check in failed)
-                spans = await self._spans(text, failed) if only_rules else None
-                faults.spans[text] = spans or [Span(0, len(text))]
+                found.add("history", text, await self._spans(text, failed) if only_rules else None, failed)
                 rules_failed += failed
-        self._add_values(faults, rules_failed)
-        return faults
+        self._add_values(found, rules_failed)
+        return found, undecided
+
+    async def _verdicts_on_inputs(self, texts: Sequence[str], checks: Sequence[Check]) -> list[Verdict]:
+        # One call usually clears a conversation that this process has not seen before.
+        if len(texts) > 1 and await self.judge("input", "\n".join(texts), checks):
+            return [Verdict(())] * len(texts)
+        return await self.together([partial(self.judge, "input", text, checks) for text in texts])
 
     async def judge(self, part: Part, content: object, checks: Sequence[Check]) -> Verdict:
         """The verdict on one input or passage. Only a check that compares them gets the rest of the case."""
         alone = all(check.reads_separately for check in checks)
         if part == "input":
             case = Case(input=content, instructions=None if alone else self._case.instructions)
+        elif part == "tool_specs":
+            case = Case(tool_specs=[content])
         else:
             case = Case(input=None if alone else self._case.input, context=[content])
         return await self._verdict(case, narrowed(checks, [part]), remember=True)
 
     async def together(self, work: Sequence[Callable[[], Awaitable[T]]]) -> list[T]:
-        await self.known_values()
+        await self._learn_values()
         if len(work) < 2 or all(isinstance(check, RuleCheck) for check in self._checker.checks):
             return [await call() for call in work]
         room = asyncio.Semaphore(MAX_AT_ONCE)
@@ -115,13 +139,13 @@ class Screener:
 
         return await self._wait(all_of_them())
 
-    async def _spans_at_fault(self, part: Part, text: str, checks: Sequence[Check]) -> list[Span] | None:
-        """Nothing for a text that passes, and None for one that fails with no span to mask."""
-        readers = [check for check in checks if (part, text) in check.texts(self._case)]
+    async def _spans_at_fault(
+        self, part: Part, text: str, readers: Sequence[Check]
+    ) -> tuple[list[Check], list[Span] | None]:
+        """The checks that a text does not pass, and the spans to mask if there are any."""
         verdict = await self.judge(part, text, readers)
-        if verdict:
-            return []
-        return await self._spans(text, _not_passed(readers, verdict)) if verdict.outcome == "fail" else None
+        broken = _not_passed(readers, verdict)
+        return broken, await self._spans(text, broken) if verdict.outcome == "fail" else None
 
     async def _spans(self, text: str, failed: Sequence[Check]) -> list[Span] | None:
         """Findings have spans only in an output, so the text is judged as one."""
@@ -132,30 +156,32 @@ class Screener:
         )
         if not all(finding.spans for finding in verdict.findings):
             return None
+        self._masking.note_quotes(text, verdict, failed)
         return [span for finding in verdict.findings for span in finding.spans]
 
     async def _verdict(self, case: Case, checks: Sequence[Check], *, remember: bool) -> Verdict:
+        await self._learn_values()
         verdict = await self._checker.verdict(
-            case.replace(known_values=await self.known_values()),
+            case,
             checks,
             exhaustive=not remember,
             wait=self._wait,
-            also_mask=self._also_mask,
-            screened=self._checker.memory.screened if remember else None,
+            masking=self._masking,
+            screened=self._conversation.screened if remember else None,
         )
         self.usage += verdict.usage
         return verdict
 
-    async def known_values(self) -> tuple[SensitiveValue, ...]:
+    async def _learn_values(self) -> None:
         """A text on its own may lack the words that show a value to be private."""
-        if self._values is None:
-            self._values = await self._checker.values_in(self._case, self._wait, self._also_mask)
-        return self._values
+        if not self._has_learned:
+            await self._masking.learn(self._case, self._wait)
+            self._has_learned = True
 
-    def _add_values(self, faults: Faults, failed: Sequence[Check]) -> None:
+    def _add_values(self, found: SpansToMask, failed: Sequence[Check]) -> None:
         rules = list(dict.fromkeys(check for check in failed if isinstance(check, SensitiveRule)))
         if rules:
-            faults.values += Mask(rules, Case(context=list(faults.spans))).values
+            found.values += Mask(rules, Case(context=list(found.by_text))).values
 
 
 async def screen_input(checker: Checker, case: Case, wait: Wait) -> Verdict:
@@ -172,12 +198,12 @@ async def filter_passages(checker: Checker, passages: Iterable[T], question: obj
     if isinstance(passages, str | Mapping):
         raise CaseError("filter takes a list of passages")
     given = list(passages)
-    screener = Screener(checker, Case(input=question, context=given), wait, ())
+    whole, masking = Case(input=question, context=given), Masking(checker.sensitive)
+    screener = Screener(checker, whole, wait, masking, checker.memory.of(whole, current_tags()))
     verdicts = await screener.together([partial(screener.judge, "context", each, checks) for each in given])
-    known_values = await screener.known_values()
     for passage, verdict in zip(given, verdicts, strict=True):
-        case = Case(input=question, context=[passage], known_values=known_values)
-        checker.report(case, verdict, has_output=False, action=None if verdict else "filter")
+        case, action = Case(input=question, context=[passage]), None if verdict else "filter"
+        checker.report(case, verdict, masking=masking, has_output=False, action=action)
     return [passage for passage, verdict in zip(given, verdicts, strict=True) if verdict]
 
 

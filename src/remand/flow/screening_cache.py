@@ -37,6 +37,13 @@ class ScreeningCache:
     def __init__(self) -> None:
         self._findings: Recent[Finding] = Recent(MAX_ENTRIES)
         self._recalls = True
+        self._tenant = ""
+
+    def of_tenant(self, tenant: str) -> ScreeningCache:
+        """The part of the cache that holds for one tenant."""
+        own = copy.copy(self)
+        own._tenant = tenant
+        return own
 
     def afresh(self) -> ScreeningCache:
         """The same cache for a case that is judged whole, and then remembered."""
@@ -59,7 +66,7 @@ class ScreeningCache:
         new_pieces: set[Piece] = set()
         known: list[Finding] = []
         for key, pieces in _groups(check, plan.case).items():
-            finding = self._findings.get(*key) if self._recalls else None
+            finding = self._findings.get(self._tenant, *key) if self._recalls else None
             if finding is None:
                 new_keys.append(key)
                 new_pieces.update(pieces)
@@ -84,7 +91,7 @@ class ScreeningCache:
             read_one_thing = len(keys) == 1 and set(check.parts) <= set(EVIDENCE)
             if finding.outcome == "pass" or (finding.outcome == "fail" and read_one_thing):
                 for key in keys:
-                    self._findings.put(*key, value=replace(finding, spans=()))
+                    self._findings.put(self._tenant, *key, value=replace(finding, spans=()))
 
 
 def pieces_of(check: Check, case: Case) -> list[Piece]:
@@ -100,7 +107,9 @@ def pieces_of(check: Check, case: Case) -> list[Piece]:
 def _groups(check: Check, case: Case) -> dict[Key, list[Piece]]:
     pieces = pieces_of(check, case)
     if check.reads_separately:
-        return {(check.name, *_key(piece)): [piece] for piece in pieces}
+        # What one system prompt invites as an input, another may forbid.
+        invited_by = {"input": case.instructions or ""}
+        return {(check.name, invited_by.get(piece[0], ""), *_key(piece)): [piece] for piece in pieces}
     if not pieces or not set(check.parts) <= set(EVIDENCE):  # it may hold the output against them
         return {}
     # The meaning of an input, and of the passages found for it, may depend on what was said before.
@@ -124,10 +133,15 @@ def _with_only(case: Case, pieces: set[Piece], checks: Sequence[Check]) -> Case:
     reads_output = any(part not in EVIDENCE for check in checks for part in check.parts)
     keeps_input = reads_output or any(part == "input" for part, _ in pieces)
     context = [item for item in (*case.passages, *case.images("context")) if ("context", item) in pieces]
-    return case.replace(
+    specs = zip(case.tool_specs, case.texts("tool_specs"), strict=True)
+    shown = case.replace(
         input=case.input if keeps_input else None,
         context=context or None,
         history=(),
         instructions=None,
-        tool_specs=(),
+        tool_specs=[spec for spec, text in specs if ("tool_specs", text) in pieces],
+    )
+    new_texts = {content for _, content in pieces}
+    return shown.with_asides(
+        aside for aside in case.asides if aside.text in new_texts or not set(aside.parts) <= set(EVIDENCE)
     )

@@ -11,6 +11,7 @@ from typing import Any
 
 from remand.case import Case
 from remand.checks.base import RuleCheck
+from remand.errors import CaseError
 from remand.flow.flow import Flow, Produce
 from remand.flow.transcript import Chunk, Transcript, tail_of
 from remand.runtime.loop import Threads
@@ -77,8 +78,9 @@ async def release(
 ) -> AsyncGenerator[str, None]:
     """Yield the text that passes. Afterwards `flow.result` says whether tool calls or a fallback follow.
 
-    `again` lets `Retry` ask for a new output, as long as nothing has been released. `whole` gives the
-    final case where it has more than the chunks; its output must start with their text.
+    Call it inside `with flow`. `again` lets `Retry` ask for a new output, as long as nothing has been
+    released. `whole` gives the final case where it has more than the chunks; its output must start with
+    their text.
     """
     if not await flow.screen():
         return
@@ -88,15 +90,13 @@ async def release(
         async with contextlib.aclosing(_passing(flow, reader)) as pieces:
             while not hold and (piece := await anext(pieces, None)):
                 text, passed = piece
-                flow.released += len(text)
+                flow.release(text)
                 reader.wanted.clear()
                 yield text
                 reader.wanted.set()
         await asyncio.shield(reader.task)
-    except BaseException:
-        if passed:  # what did get out is on record, though the stream never ended
-            seen = "".join(reader.transcript.sentences)[: flow.released]
-            flow.abandon(passed[0].replace(output=seen), passed[1])
+    except Exception:
+        await _note_held_back(flow, reader.transcript)
         raise
     finally:
         reader.task.cancel()
@@ -108,10 +108,16 @@ async def release(
         yield rest
 
 
+async def _note_held_back(flow: Flow, transcript: Transcript) -> None:
+    """Run the rules on a stream that broke, so that a fault in its unreleased part is on record too."""
+    with contextlib.suppress(CaseError):
+        await flow.preview(transcript.case(flow.evidence), rules_only=True)
+
+
 async def _passing(flow: Flow, reader: _Reader) -> AsyncGenerator[tuple[str, tuple[Case, Verdict]], None]:
     """Until the source ends: each run of sentences that passes, with what was judged to release it."""
     sentences = reader.transcript.sentences
-    rules = [check for check in flow.checks if isinstance(check, RuleCheck)] + list(flow.also_mask)
+    rules = [check for check in flow.checks if isinstance(check, RuleCheck)] + list(flow.masking.rules)
     tail = ""
     sent = judged = arrived = 0  # in sentences
     held_size = held_cost = 0  # in characters: the text that is held, and what was spent on it
@@ -130,7 +136,7 @@ async def _passing(flow: Flow, reader: _Reader) -> AsyncGenerator[tuple[str, tup
         judged = ready
         held_cost += len(case.text)
         if verdict := await flow.preview(case):
-            last_may_go_on = bool(flow.checker.sensitive and _MAY_GO_ON.search(sentences[ready - 1]))
+            last_may_go_on = bool(flow.masking.rules and _MAY_GO_ON.search(sentences[ready - 1]))
             safe = ready - 1 if last_may_go_on else ready
             text, sent = "".join(sentences[sent:safe]), safe
             tail, held_size, held_cost = tail_of(tail + text, rules), 0, 0
@@ -141,9 +147,11 @@ async def _passing(flow: Flow, reader: _Reader) -> AsyncGenerator[tuple[str, tup
 
 async def guarded(flow: Flow, chunks: Chunks, hold: bool) -> AsyncGenerator[Any, None]:
     """The passing text, then the held tool calls or else the fallback."""
-    async with contextlib.aclosing(release(flow, chunks, hold=hold)) as texts:
-        async for text in texts:
-            yield text
+    with flow:
+        async with contextlib.aclosing(release(flow, chunks, hold=hold)) as texts:
+            async for text in texts:
+                flow.close()  # once the flow has decided, the record goes ahead of the last piece
+                yield text
     if flow.result.ending == "fallback":
         yield flow.result.output
     else:

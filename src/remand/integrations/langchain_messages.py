@@ -15,9 +15,11 @@ from langchain_core.tools import BaseTool
 from langchain_core.utils.function_calling import convert_to_openai_tool
 from pydantic import TypeAdapter
 
-from remand.apis import anthropic_messages, bedrock_converse, block_kinds, openai_chat, openai_responses
-from remand.apis.base import ApiFormat, Block, Json, unjudgeable
-from remand.apis.conversation import passages, refuse_media
+from remand.apis import anthropic_messages, bedrock_converse, block_kinds, openai_responses
+from remand.apis.base import ApiFormat, Block, Json
+from remand.apis.content import passages
+from remand.apis.conversation import refuse_media
+from remand.apis.errors import unjudgeable
 from remand.apis.json_tools import find_nested, omit, pick, remove_items
 from remand.apis.rewriting import rewrite_content
 from remand.apis.tools import forced_tool
@@ -154,7 +156,7 @@ def _as_dict(message: BaseMessage) -> Json:
     common = {"role": role, "content": message.content_blocks, "name": message.name}
     if isinstance(message, ToolMessage):
         return common | {"tool_call_id": message.tool_call_id, "status": message.status}
-    return common | pick(message.additional_kwargs, ["function_call"])
+    return common | {"additional_kwargs": message.additional_kwargs}
 
 
 def _tool_definition(tool: Any) -> Any:
@@ -207,7 +209,7 @@ def _extra_blocks(message: AIMessage) -> Iterator[Block]:
             yield Block(_Fields(additional_kwargs={"tool_calls": [call]}), call=ToolCall.from_dict(call))
     for item in extras.get("tool_outputs") or ():
         yield _combine(_vendor_blocks(item), _Fields(additional_kwargs={"tool_outputs": [item]}))
-    for key in openai_chat.REASONING_KEYS:
+    for key in block_kinds.REASONING_KEYS:
         if reasoning := extras.get(key):
             is_signed = any(find_nested(reasoning, "signature"))
             yield Block(_Fields(additional_kwargs={key: reasoning}), is_signed=is_signed)

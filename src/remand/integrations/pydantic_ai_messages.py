@@ -34,8 +34,10 @@ from pydantic_ai.native_tools import (
     XSearchTool,
 )
 
-from remand.apis.base import ApiFormat, Block, Json, unjudgeable
+from remand.apis.base import ApiFormat, Block, Json
 from remand.apis.conversation import system_message
+from remand.apis.errors import unjudgeable
+from remand.apis.files import rewrite_file
 from remand.apis.json_tools import map_texts, remove_items
 from remand.apis.rewriting import rewrite_arguments
 from remand.apis.tools import forced_tool
@@ -57,6 +59,8 @@ def as_reply(response: ModelResponse) -> Json:
 
 
 class PydanticAiMessages(ApiFormat):
+    conversation_keys = ("instructions", "messages")
+
     def __init__(self, parameters: ModelRequestParameters) -> None:
         self.parameters = parameters
 
@@ -172,17 +176,11 @@ def _tool_result(part: BaseToolReturnPart | RetryPromptPart, content: Any, *, is
 
 
 def _content_block(item: Any) -> Any:
-    if _is_text_file(item):
-        return {"type": "text-plain", "text": item.data.decode(errors="replace")}
-    if isinstance(item, BinaryContent) and item.is_image:
-        return {"type": "image", "data": item.data}
+    if isinstance(item, BinaryContent):
+        return {"type": "file", "data": item.data, "media_type": item.media_type}
     if isinstance(text := getattr(item, "content", item), str):
         return text
     return {} if item.kind == "cache-point" else {"type": "file"}
-
-
-def _is_text_file(item: Any) -> bool:
-    return isinstance(item, BinaryContent) and item.media_type.startswith("text/")
 
 
 def _rewrite_message(message: ModelMessage, change: Change) -> ModelMessage:
@@ -214,8 +212,9 @@ def _rewrite_part(part: Any, change: Change) -> Any:
 def _rewrite_items(content: Sequence[Any], change: Change) -> list[Any]:
     rewritten = []
     for item in content:
-        if _is_text_file(item) and change(text := item.data.decode(errors="replace")) != text:
-            rewritten.append(BinaryContent(change(text).encode(), media_type=item.media_type))
+        if isinstance(item, BinaryContent):
+            data = rewrite_file(item.data, change)
+            rewritten.append(item if data is item.data else BinaryContent(data, media_type=item.media_type))
         else:
             rewritten.append(map_texts(item, change))
     return rewritten

@@ -115,7 +115,7 @@ def _asks_to_blank_the_input(event: Any) -> bool:
     return "redactUserContentMessage" in event.get("event", {}).get("redactContent", ())
 
 
-class _Cancelled(Exception):
+class _Cancelled(BaseException):
     """The framework has already put its own notice in place of the reply."""
 
 

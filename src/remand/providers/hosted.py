@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, ClassVar, Literal
 
-from remand.apis.base import Json, UnreadableReply
+from remand.apis.base import Json
+from remand.apis.errors import UnreadableReply
 from remand.apis.http import Operation
 from remand.budget import Budget
 from remand.errors import JudgeError

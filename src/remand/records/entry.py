@@ -4,16 +4,19 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 from time import time
-from typing import Literal, Protocol
+from typing import Literal, NamedTuple, Protocol
 
 from remand.case import Case
 from remand.checks.base import SensitiveRule
 from remand.errors import RemandError
 from remand.verdict import Verdict
 
-ReplyEnding = Literal["passed", "repaired", "allowed", "blocked", "outage"]
+ReplyEnding = Literal["passed", "repaired", "allowed", "blocked", "outage", "waiting", "error", "cancelled"]
 
 CONVERSATION_TAG = "conversation"
+TENANT_TAG = "tenant"
+
+UNJUDGED = "unjudged"  # the outcome of a request that ended before it had a verdict
 
 # The fields that hold no judged text. Each is a column of the log and an attribute of the span.
 PLAIN_FIELDS = (
@@ -28,7 +31,17 @@ PLAIN_FIELDS = (
     "turn",
     "blamed",
     "shadow_of",
+    "request",
+    "error",
 )
+
+
+class Withheld(NamedTuple):
+    """A text of the request that the model did not get as it was."""
+
+    part: str  # input, context or history
+    checks: tuple[str, ...]  # those that it did not pass
+    whole: bool  # otherwise only spans of it were masked
 
 
 @dataclass(slots=True)
@@ -48,8 +61,29 @@ class Entry:
     shadow_of: str | None = None  # the id of the live verdict that a shadow policy's belongs to
     approved: bool | None = None  # the answer, where `Approve` asked
     approver: str | None = None  # the name of the function that it asked
-    ending: ReplyEnding | None = None  # on the last entry of a reply
+    ending: ReplyEnding | None = None  # on the last entry of a request
     may_wait: bool = True  # whether the recorder may slow the caller; never a monitor's or a shadow's
+    request: str | None = None  # the id that the entries of one guarded request share
+    # The next three are on a request's last entry too.
+    delivered: str | None = None  # the text that the caller got; not masked
+    withheld: tuple[Withheld, ...] = ()
+    error: str | None = None  # the class of the exception that ended it
+    quoted: tuple[SensitiveRule, ...] = ()  # finds what `Redact` masked on a judge's word
+    store_text: bool = True  # whether the guard lets judged text be kept
+
+    @property
+    def outcome(self) -> str:
+        is_cut_short = self.ending in ("waiting", "error", "cancelled")
+        return UNJUDGED if is_cut_short and not self.verdict.findings else self.verdict.outcome
+
+    @property
+    def counts_as_verdict(self) -> bool:
+        return counts_as_verdict(self.outcome, self.ending)
+
+
+def counts_as_verdict(outcome: str, ending: str | None) -> bool:
+    """False where there was no verdict, and for a paused request, whose verdict is logged when it resumes."""
+    return outcome != UNJUDGED and ending != "waiting"
 
 
 class VerdictsLost(RemandError):

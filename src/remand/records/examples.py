@@ -8,16 +8,20 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from remand.apis.json_tools import omit
 from remand.errors import ConfigError
 from remand.records import totals
 from remand.records.database import Database
-from remand.records.entry import CONVERSATION_TAG
+from remand.records.entry import CONVERSATION_TAG, UNJUDGED, counts_as_verdict
 from remand.records.rows import Row, evidence_of
 from remand.records.tables import verdicts
 from remand.records.weights import Result, traffic_weights
 
 PAGE = 200
 
+_IS_VERDICT = (
+    verdicts.c.traffic & (verdicts.c.outcome != UNJUDGED) & verdicts.c.ending.is_distinct_from("waiting")
+)
 _HAS_WHOLE_CASE = verdicts.c.output.is_not(None) & (verdicts.c.images == 0)
 
 
@@ -38,6 +42,8 @@ def why_label_is_unused(row: Mapping[str, Any]) -> str | None:
     """What keeps a label on this verdict out of `read_log`, if anything."""
     if not row["traffic"]:
         return "this verdict is not part of the traffic"
+    if not counts_as_verdict(row["outcome"], row["ending"]):
+        return "this request has no final verdict"
     if row["output"] is None:
         return "its text was not stored"
     if row["images"]:
@@ -53,7 +59,7 @@ def _label_weights(connection: sa.Connection) -> dict[Result, float]:
         sa.select(
             verdicts.c.outcome, verdicts.c.score, usable, sa.func.count(), sa.func.count(verdicts.c.label)
         )
-        .where(verdicts.c.traffic)
+        .where(_IS_VERDICT)
         .group_by(sa.text("1, 2, 3"))
     )
     groups = connection.execute(counted).all()
@@ -72,7 +78,7 @@ def _label_weights(connection: sa.Connection) -> dict[Result, float]:
 
 def _examples(database: Database, last: int, weights: Mapping[Result, float]) -> Iterator[Row]:
     """Reads in short transactions, and only up to `last`: a job may write to the log that it reads."""
-    readable = verdicts.select().where(verdicts.c.traffic, _HAS_WHOLE_CASE, verdicts.c.seq <= last)
+    readable = verdicts.select().where(_IS_VERDICT, _HAS_WHOLE_CASE, verdicts.c.seq <= last)
     after = 0
     while True:
         page = readable.where(verdicts.c.seq > after).order_by(verdicts.c.seq).limit(PAGE)
@@ -98,7 +104,7 @@ def _example(row: Row, weight: float | None) -> Row:
     }
     return {
         **{key: row[key] for key in ("id", "output", "input")},
-        **evidence_of(row),
+        **omit(evidence_of(row), "asides"),
         "label": label,
         **{f"label.{check}": label for check in _checks_meant_by(label, row["findings"])},
         **{key: row[key] for key in ("outcome", "score", "findings", "policy")},

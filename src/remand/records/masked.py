@@ -26,6 +26,7 @@ def always_masked() -> tuple[SensitiveRule, ...]:
 def masked(entry: Entry) -> dict[str, Any]:
     """The columns of the log that hold text."""
     further_rules = [rule for rule in entry.sensitive if not _is_always_masked(rule)]
+    further_rules += entry.quoted
     mask = Mask([*always_masked(), *further_rules], entry.case)
     case = mask.case
     # Most reasons are the same few fixed texts, and searching them again would cost as much as the case.
@@ -35,6 +36,8 @@ def masked(entry: Entry) -> dict[str, Any]:
         for finding in entry.verdict.findings
     ]
     optional = {"instructions": case.instructions, "tool_specs": case.tool_specs, "reference": case.reference}
+    if not entry.verdict:  # one of them may be what failed
+        optional["asides"] = [aside._asdict() for aside in case.asides]
     documents = [item for item in case.documents if isinstance(item, str) and item.strip()]
     return {
         "output": case.text,
@@ -45,6 +48,7 @@ def masked(entry: Entry) -> dict[str, Any]:
             "tool_calls": [_storable_call(call) for call in case.own_calls],
             **{key: value for key, value in optional.items() if value},
         },
+        "delivered": entry.delivered and mask.text(entry.delivered),
         "blame": entry.blame and mask.text(entry.blame),
         "findings": [finding.to_dict() for finding in findings],
     }

@@ -19,14 +19,16 @@ from remand.records.tables import totals, verdicts
 PREVIEW = 300  # characters of a text in a list
 MAX_RUN = 10_000  # verdicts shown of one run
 
+_TEXTS = ("output", "input", "delivered")
+
 BRIEF = sa.select(
-    *(column for column in verdicts.c if column.name not in ("terms", "output", "input", "evidence")),
-    *(sa.func.substr(verdicts.c[name], 1, PREVIEW).label(name) for name in ("output", "input")),
+    *(column for column in verdicts.c if column.name not in ("terms", "evidence", *_TEXTS)),
+    *(sa.func.substr(verdicts.c[name], 1, PREVIEW).label(name) for name in _TEXTS),
     # The evidence can be long, so it is opened only where the calls are all there is to show.
     sa.case((verdicts.c.output == "", verdicts.c.evidence["tool_calls"])).label("tool_calls"),
 )
 _ID = re.compile("[0-9a-f]{32}")
-_SHOWN_COLUMNS = ("seq", *PLAIN_FIELDS, "blame", "label", "images", "output", "input")
+_SHOWN_COLUMNS = ("seq", *PLAIN_FIELDS, "blame", "label", "images", "outcome", "score", *_TEXTS)
 # `seq + 0` keeps a planner from walking the whole table in the order of `seq`.
 _SEQ = verdicts.c.seq + 0
 
@@ -133,6 +135,7 @@ def shown(row: Row) -> Row:
     return {
         **verdict_of(row).to_dict(),
         "tags": row["tags"] or {},
+        "withheld": row["withheld"] or [],
         "time": time_of(row["time"]).isoformat(timespec="milliseconds"),
         **{name: row[name] for name in _SHOWN_COLUMNS},
         "tool_calls": (row.get("evidence") or row).get("tool_calls") or [],

@@ -6,8 +6,11 @@ import asyncio
 import logging
 import os
 import sys
+from dataclasses import replace
 from typing import TYPE_CHECKING, cast
 
+from remand.case import Case
+from remand.checks.masking import Mask
 from remand.errors import ConfigError, require
 from remand.records.entry import Entry, Recorder, VerdictsLost
 
@@ -59,16 +62,27 @@ def _as_log(recorder: Recorder | None) -> VerdictLog | None:
 
 
 def report(entry: Entry, recorder: Recorder | None) -> None:
-    verdict = entry.verdict
-    if not verdict and logger.isEnabledFor(logging.WARNING):
-        then = f", then {entry.action}" if entry.action else ""
-        logger.warning(
-            "%s%s: %r [%s]", verdict, then, verdict.justification, verdict.id, extra={"verdict": verdict}
-        )
+    if not entry.verdict and logger.isEnabledFor(logging.WARNING):
+        _warn(entry, entry.store_text and getattr(recorder, "store_text", True))
     if recorder is not None:
         recorder.write(entry)
     if "opentelemetry.trace" in sys.modules:  # otherwise nobody can be listening
         _trace(entry)
+
+
+def _warn(entry: Entry, may_quote: bool) -> None:
+    """A reason may quote the judged text, so it is shown only as far as the log would keep it."""
+    verdict = entry.verdict
+    if entry.quoted or not may_quote:
+        mask = Mask(entry.quoted, Case())
+        reasons = [mask.text(finding.justification) if may_quote else "" for finding in verdict.findings]
+        findings = (
+            replace(f, justification=reason) for f, reason in zip(verdict.findings, reasons, strict=True)
+        )
+        verdict = replace(verdict, findings=tuple(findings))
+    then = f", then {entry.action}" if entry.action else ""
+    reason = f": {verdict.justification!r}" if may_quote else ""
+    logger.warning("%s%s%s [%s]", verdict, then, reason, verdict.id, extra={"verdict": verdict})
 
 
 def _trace(entry: Entry) -> None:

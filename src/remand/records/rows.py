@@ -13,7 +13,7 @@ from typing import Any
 
 from remand.case import PARTS, Case
 from remand.errors import CaseError
-from remand.records.entry import PLAIN_FIELDS, Entry
+from remand.records.entry import PLAIN_FIELDS, UNJUDGED, Entry
 from remand.records.masked import masked
 from remand.records.search import terms
 from remand.verdict import Verdict
@@ -26,12 +26,15 @@ _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 
 def row_for(entry: Entry, store_text: bool) -> Row:
     verdict = entry.verdict
-    sensitive = {rule.name for rule in entry.sensitive}
+    sensitive = {rule.name for rule in (*entry.sensitive, *entry.quoted)}
     failed = {finding.check for finding in verdict.findings if finding.outcome == "fail"}
-    is_unchecked_step = entry.step is not None and not verdict.findings
+    is_unchecked_step = entry.step is not None and not verdict.findings and entry.ending is None
     row: Row = {
         **{name: getattr(entry, name) for name in PLAIN_FIELDS},
-        **{name: getattr(verdict, name) for name in ("id", "outcome", "score", "cause", "seconds")},
+        **{name: getattr(verdict, name) for name in ("id", "cause", "seconds")},
+        "outcome": entry.outcome,
+        "score": None if entry.outcome == UNJUDGED else verdict.score,
+        "withheld": [each._asdict() for each in entry.withheld] or None,
         **{name: getattr(verdict.usage, name) for name in _USAGE_COLUMNS},
         "time": datetime.fromtimestamp(entry.time, UTC),
         "tags": dict(verdict.tags) or None,
@@ -78,7 +81,7 @@ def _checks_json(outcomes: tuple[tuple[str, str], ...]) -> str:
 def _scores_only(entry: Entry) -> Row:
     """Reasons quote the text, so they are left out with it."""
     findings = [replace(f, justification="", spans=()).to_dict() for f in entry.verdict.findings]
-    return {"output": None, "input": None, "evidence": None, "blame": None, "findings": findings}
+    return dict.fromkeys(("output", "input", "evidence", "blame", "delivered")) | {"findings": findings}
 
 
 def _storable(value: Any) -> Any:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import sqlalchemy as sa
 from sqlalchemy.dialects.postgresql import TSVECTOR
 
-REVISION = "2"
+REVISION = "3"
 VERSION_TABLE = "remand_schema"
 
 metadata = sa.MetaData()
@@ -49,6 +49,11 @@ verdicts = sa.Table(
     # False for a shadow's verdict and for a chain's unchecked step, which no list or figure counts.
     sa.Column("traffic", sa.Boolean, nullable=False, server_default=sa.true()),
     sa.Column("checks", sa.Text),  # JSON of each finding's check and outcome alone, which is quick to count
+    sa.Column("request", sa.Text),
+    # These three, like `ending`, are set on the last row of a request.
+    sa.Column("delivered", sa.Text),
+    sa.Column("withheld", sa.JSON(none_as_null=True)),
+    sa.Column("error", sa.Text),
     # The migration limits these two to the rows that have such a value.
     sa.Index("remand_policy_names", "policy_name"),
     sa.Index("remand_shadows", "shadow_of", "outcome", "policy_name"),

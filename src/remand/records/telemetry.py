@@ -8,7 +8,7 @@ from typing import Any
 
 from opentelemetry import trace
 
-from remand.records.entry import CONVERSATION_TAG, PLAIN_FIELDS, Entry
+from remand.records.entry import CONVERSATION_TAG, PLAIN_FIELDS, UNJUDGED, Entry
 from remand.verdict import Finding
 
 EVENT = "gen_ai.evaluation.result"
@@ -63,8 +63,8 @@ def _attributes(entry: Entry) -> dict[str, Any]:
     verdict = entry.verdict
     return {
         "remand.verdict.id": verdict.id,
-        "remand.outcome": verdict.outcome,
-        "remand.score": verdict.score,
+        "remand.outcome": entry.outcome,
+        "remand.score": None if entry.outcome == UNJUDGED else verdict.score,
         "error.type": verdict.cause,
         "gen_ai.conversation.id": verdict.tags.get(CONVERSATION_TAG),
         **{f"remand.{name}": getattr(entry, name) for name in PLAIN_FIELDS},

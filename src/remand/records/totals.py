@@ -15,13 +15,14 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
 from functools import lru_cache
-from itertools import combinations, islice
+from itertools import combinations, compress, islice
 from typing import Any
 
 import sqlalchemy as sa
 
 from remand.records import search
 from remand.records.database import Database
+from remand.records.entry import counts_as_verdict
 from remand.records.rows import time_of
 from remand.records.tables import filter_totals, filters, totals, verdicts
 
@@ -51,6 +52,11 @@ _random = random.SystemRandom()  # leaves the program's seeded generator alone
 def measure(facts: Sequence[Facts]) -> Measures:
     """What some verdicts add up to."""
     _, outcomes, scores, seconds, costs, endings, checks = zip(*facts, strict=True)
+    counted = list(map(counts_as_verdict, outcomes, endings))
+    if not all(counted):
+        outcomes, scores, seconds, checks = (
+            tuple(compress(column, counted)) for column in (outcomes, scores, seconds, checks)
+        )
     scored = [score for score in scores if score is not None]
     counts = {
         "outcome": Counter(outcomes),
@@ -59,8 +65,8 @@ def measure(facts: Sequence[Facts]) -> Measures:
         "latency": Counter([round(LATENCY_CLASSES * math.log2(max(each, 1e-4))) for each in seconds]),
     }
     measures: Measures = defaultdict(float)
-    for kind, counted in counts.items():
-        measures.update({f"{kind}:{name}": count for name, count in counted.items()})
+    for kind, counter in counts.items():
+        measures.update({f"{kind}:{name}": count for name, count in counter.items()})
     for text, count in Counter(checks).items():
         for name in _check_measures(text):
             measures[name] += count

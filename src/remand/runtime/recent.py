@@ -22,12 +22,12 @@ class Recent(Generic[T]):
         self._lock = PerProcess(_new_lock)
 
     def get(self, *key: str | bytes) -> T | None:
-        hashed = _hashed(key)
+        hashed = digest(*key)
         with self._lock.value:
             return self._entries.value.get(hashed)
 
     def put(self, *key: str | bytes, value: T) -> None:
-        hashed = _hashed(key)
+        hashed = digest(*key)
         with self._lock.value:
             self._entries.value[hashed] = value
 
@@ -37,9 +37,10 @@ def _new_lock() -> threading.Lock:
     return threading.Lock()
 
 
-def _hashed(key: tuple[str | bytes, ...]) -> bytes:
-    digest = hashlib.sha256()
+def digest(*key: str | bytes) -> bytes:
+    """A hash of the parts, which differs for any other way to cut the same text."""
+    hashed = hashlib.sha256()
     for part in key:
         data = part if isinstance(part, bytes) else part.encode(errors="surrogatepass")
-        digest.update(len(data).to_bytes(8) + data)
-    return digest.digest()
+        hashed.update(len(data).to_bytes(8) + data)
+    return hashed.digest()

@@ -9,7 +9,8 @@ from fastapi import APIRouter, Request
 from pydantic import BaseModel, ConfigDict, Field, StrictBool
 from starlette.responses import Response
 
-from remand.apis.conversation import assistant_turns, system_message
+from remand.apis.conversation import system_message
+from remand.apis.speakers import assistant_turns
 from remand.case import Case
 from remand.errors import CaseError, ConfigError
 from remand.guard import Guard
@@ -94,6 +95,7 @@ class CheckRequest(BaseModel):
             return Case.from_messages(messages, self.instructions, self.tool_specs)
         system = [] if self.instructions is None else [system_message(self.instructions)]
         case = conversation_before_reply([*system, *messages], self.tool_specs)
+        case = case.with_asides([*case.asides, *case.earlier_messages()])
         own = {"input": self.input, "history": self.history}
         return case.replace(**{name: value for name, value in own.items() if value is not None})
 

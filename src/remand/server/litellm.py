@@ -15,6 +15,7 @@ from starlette.responses import Response
 
 from remand.apis.json_tools import readable_texts
 from remand.case import Case
+from remand.flow.caller import PlainCaller
 from remand.flow.flow import Flow
 from remand.server.check import conversation_before_reply
 from remand.server.judging import TAGS_HEADER, Judging, header_tags, parse_tags
@@ -60,12 +61,23 @@ class GuardrailReply(BaseModel):
 
 
 @dataclass
+class _Rewrite(PlainCaller):
+    """`texts` are those of the reply that LiteLLM would replace. None where it would drop a rewrite."""
+
+    texts: list[str] | None = None
+
+    def mask_reply(self, redacted: Case) -> Case | None:
+        return redacted if self.texts is not None and _split_like(self.texts, redacted.text) else None
+
+
+@dataclass
 class _ModelCall:
     """One call to a model. LiteLLM sends its reply without the conversation, so the flow is kept."""
 
     flow: Flow
     recorder: RequestRecorder
     size: int
+    rewrite: _Rewrite
     has_replied: bool = False
 
 
@@ -84,9 +96,11 @@ def litellm_routes(judging: Judging) -> APIRouter:
         call = calls.get(key) if body.input_type == "response" else None
         if call is None:
             guard, recorder = judging.begin(policy)
-            evidence = body.evidence()
-            with tags(_tags(body, judging) | header_tags(request)):
-                call = _ModelCall(guard.flow(evidence), recorder, evidence.size + _CALL_OVERHEAD)
+            with tags(_tags(body, judging) | header_tags(request)), guard.recording_errors():
+                evidence = body.evidence()
+                rewrite = _Rewrite(evidence)
+                flow = guard.flow(evidence, caller=rewrite)
+            call = _ModelCall(flow, recorder, evidence.size + _CALL_OVERHEAD, rewrite)
             if body.litellm_call_id:
                 calls[key] = call
         if body.input_type == "request":
@@ -96,7 +110,8 @@ def litellm_routes(judging: Judging) -> APIRouter:
             # times, unless it holds streams back; then only its configuration can tell us.
             may_rewrite = not call.has_replied and _NO_REWRITE_HEADER not in request.headers
             call.has_replied = True
-            reply = await _judge(call.flow, body, may_rewrite)
+            call.rewrite.texts = (body.texts or []) if may_rewrite else None
+            reply = await _judge(call.flow, body)
         await call.recorder.commit()
         return Json(reply.model_dump(exclude_none=True), headers=verdict_headers(call.flow.result.verdict))
 
@@ -128,15 +143,10 @@ def _redacted_request(flow: Flow, body: GuardrailRequest) -> GuardrailReply:
     return GuardrailReply(action="GUARDRAIL_INTERVENED", texts=redacted)
 
 
-async def _judge(flow: Flow, body: GuardrailRequest, may_rewrite: bool) -> GuardrailReply:
+async def _judge(flow: Flow, body: GuardrailRequest) -> GuardrailReply:
     if body.images:
         return GuardrailReply(action="BLOCKED", blocked_reason="A guard can judge only text and tool calls.")
     texts = body.texts or []
-
-    def if_it_can_be_sent(redacted: Case) -> Case | None:
-        return redacted if may_rewrite and _split_like(texts, redacted.text) else None
-
-    flow.after_redact = if_it_can_be_sent
     case = flow.evidence.replace(output="\n".join(texts), tool_calls=body.tool_calls or ())
     try:
         run = await flow.settle(case)

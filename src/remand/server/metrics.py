@@ -62,6 +62,11 @@ class Metrics:
 
     def judged(self, entry: Entry) -> None:
         verdict = entry.verdict
+        if entry.ending:
+            self._endings.setdefault(self._labels(entry), collections.Counter())[entry.ending] += 1
+        self.spent(verdict.usage)
+        if not entry.counts_as_verdict:
+            return
         self._verdicts.labels(verdict.outcome).inc()
         if cause := verdict.cause:
             self._causes.labels(cause).inc()
@@ -69,10 +74,7 @@ class Metrics:
             self._findings.labels(finding.check, finding.outcome).inc()
         if entry.action:
             self._actions.labels(entry.action).inc()
-        if entry.ending:
-            self._endings.setdefault(self._labels(entry), collections.Counter())[entry.ending] += 1
         self._judging.observe(verdict.seconds)
-        self.spent(verdict.usage)
 
     def spent(self, usage: Usage) -> None:
         self._calls.inc(usage.calls)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import json
 from collections.abc import AsyncGenerator, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
@@ -14,10 +15,13 @@ from starlette.types import Receive, Scope, Send
 
 from remand.apis import http
 from remand.apis.base import Json as JsonObject
-from remand.apis.base import UnreadableReply
+from remand.apis.errors import UnreadableReply, parsing
+from remand.apis.framing import encode_json
 from remand.apis.http import Operation, Vendor, fill_path
 from remand.clients.exchange import Exchange
+from remand.clients.unanswered import masked_request, masks_requests
 from remand.errors import CaseError
+from remand.runtime.loop import in_thread
 from remand.server.judging import Judging, header_tags
 from remand.server.recorder import RequestRecorder, summary, verdict_headers
 from remand.server.replies import Json, Refusal, vendor_of
@@ -78,31 +82,37 @@ class Proxy:
             is_streamed = _is_streamed(operation, body)
             guard, recorder = self.judging.begin(self.judging.policy_of(request))
             with tags(header_tags(request)):
-                exchange = Exchange(
-                    guard,
-                    operation.api,
-                    body,
-                    hold=self.hold,
-                    blocked="",
-                    metadata_tags=self.judging.metadata_tags,
-                )
-                relay = _Relay(exchange, operation, upstream, call, recorder)
-                return await (relay.streamed(self.hold) if is_streamed else relay.whole())
+                async with recorder.committing_errors():
+                    settings: dict[str, Any] = {
+                        "hold": self.hold,
+                        "metadata_tags": self.judging.metadata_tags,
+                    }
+                    exchange = Exchange(guard, operation.api, body, blocked="", **settings)
+                    relay = _Relay(exchange, operation, upstream, call, recorder)
+                    return await (relay.streamed(self.hold) if is_streamed else relay.whole())
 
         return guarded
 
     def _passed_on(self, targets: Mapping[Vendor, str]) -> Any:
         async def passed_on(request: Request) -> Response:
-            """Passed to the upstream as it is."""
+            """Passed to the upstream, with whatever the policy's rules on the input find masked."""
             asked = vendor_of(request.scope)
             vendor = asked if asked in targets else next(iter(targets))
             upstream = self._upstream(vendor)
             call = _call(request, vendor, targets[vendor])
             if request.method == "POST":
-                call = replace(call, body=await request.body())
+                call = replace(call, body=await self._masked_body(request))
             return Response(await upstream.read(call), media_type="application/json")
 
         return passed_on
+
+    async def _masked_body(self, request: Request) -> bytes:
+        guard, given = self.judging.policy_of(request).guard, await request.body()
+        if not masks_requests(guard):
+            return given
+        with parsing("request", CaseError):
+            body = dict(json.loads(given))
+        return encode_json(await in_thread(masked_request, guard, body))
 
 
 def _call(request: Request, vendor: Vendor, path: str) -> UpstreamRequest:
@@ -163,7 +173,7 @@ class _Relay:
         with _as_refusal(), contextlib.ExitStack() as cleanup:
             send = partial(self.upstream.stream, call=self.call, operation=self.operation, cleanup=cleanup)
             events = await self.exchange.stream(send)
-            async with contextlib.aclosing(events):
+            async with self.recorder.committing_errors(), contextlib.aclosing(events):
                 async for event in events:
                     await self.recorder.commit()
                     yield self._with_verdict(event) if self.operation.is_ending(event) else event

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
+from collections.abc import AsyncIterator
 from concurrent.futures import Future
 
 from remand.clients.verdict_ids import VERDICT_HEADER
@@ -47,6 +49,16 @@ class RequestRecorder:
                 is_saved = False
             if not is_saved:
                 raise log_is_down()
+
+    @contextlib.asynccontextmanager
+    async def committing_errors(self) -> AsyncIterator[None]:
+        """Have a request that fails in the log before its client hears of the failure."""
+        try:
+            yield
+        except Exception:
+            with contextlib.suppress(Refusal):
+                await self.commit()
+            raise
 
 
 def summary(verdict: Verdict | None) -> dict[str, str | int | None]:

@@ -12,7 +12,8 @@ from dataclasses import dataclass, field, replace
 import aiohttp
 from yarl import URL
 
-from remand.apis.base import Json, parsing
+from remand.apis.base import Json
+from remand.apis.errors import parsing
 from remand.apis.framing import encode_json
 from remand.apis.http import ANTHROPIC, BEDROCK, CHAT_COMPLETIONS, OPENAI, Operation, Vendor, read_error
 from remand.errors import ConfigError, JudgeError, require, unknown

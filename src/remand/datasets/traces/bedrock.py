@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from remand.apis.base import ApiFormat, parsing
+from remand.apis.base import ApiFormat
 from remand.apis.bedrock_converse import Converse
 from remand.apis.bedrock_invoke import format_of_body
+from remand.apis.errors import parsing
 from remand.case import Case
 from remand.datasets.columns import UNREAD, Record, follow_path
 from remand.datasets.source import case_fields

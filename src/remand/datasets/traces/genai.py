@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from remand.apis.base import parsing
+from remand.apis.errors import parsing
 from remand.case import Case
 from remand.datasets.cells import parse_literal
 from remand.datasets.traces.answers import with_answers_as_output

@@ -6,7 +6,7 @@ import datetime as dt
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from remand.apis.base import parsing
+from remand.apis.errors import parsing
 from remand.datasets.columns import UNREAD, Record, column_key
 from remand.datasets.source import case_fields
 from remand.datasets.traces.genai import NO_CONTENT, ModelCall, is_genai_event

@@ -11,7 +11,7 @@ from typing import Any, Literal
 
 from remand.case import Case
 from remand.judges.evidence import amounts
-from remand.messages import SYSTEM_ROLES, ToolCall
+from remand.messages import CLIENT_ROLE, SYSTEM_ROLES, ToolCall
 from remand.text.normalize import FOLDED
 from remand.verdict import Span
 
@@ -123,6 +123,8 @@ class Lookup:
         calls: dict[str | None, ToolCall] = {}
         for message in case.messages:
             calls |= {call.id: call for call in message.tool_calls}
+            if message.role == CLIENT_ROLE:
+                read.append(Source("document", message.text))
             origin: Origin = "result" if message.role == "tool" else "document"
             call = calls.get(message.tool_call_id) if message.role == "tool" else None
             read += [Source(origin, text, call) for text in message.evidence if isinstance(text, str)]

@@ -43,14 +43,21 @@ ASK_WHY = (
 
 MAX_REPEATED_INPUT = 2000  # characters
 
-_TAGS: dict[Part, str] = {"output": "output", "tools": "tool_calls", "input": "input", "context": "context"}
+_TAGS: dict[Part, str] = {
+    "output": "output",
+    "tools": "tool_calls",
+    "input": "input",
+    "context": "context",
+    "tool_specs": "tool",
+}
 _SUBJECTS: dict[Part, str] = {
     "output": "the output",
     "tools": "the tool call",
     "input": "the input",
     "context": "the context",
+    "tool_specs": "the tool's definition",
 }
-_ALL_TAGS = "|".join([*_TAGS.values(), "instructions", "tool", "history", "reference", "lookup"])
+_ALL_TAGS = "|".join([*_TAGS.values(), "instructions", "history", "reference", "lookup"])
 _LOOKS_LIKE_A_TAG = re.compile(rf"[<＜‹][\W_]{{0,4}}(?:{_ALL_TAGS})|-1\W{{0,3}}[>＞›]", re.IGNORECASE)
 
 
@@ -162,6 +169,9 @@ class _Layout:
         if not is_a_call and (reads_output or case.text):
             yield from self._part("output")
         yield from (_Section("tool_calls", call.text) for call in calls_read(case, self._checks))
+        for aside in case.asides:
+            if part := next(filter(None, (check.part_with(aside) for check in self._checks)), None):
+                yield _Section(_TAGS[part], aside.text)
 
     def _input_comes_last(self, later: Sequence[Message]) -> bool:
         return len(self._case.question) <= MAX_REPEATED_INPUT and not (later and self._case.images("input"))

@@ -34,6 +34,7 @@ _PLACES = {
     "tools": "In a tool call, ",
     "input": "In the input, ",
     "context": "In the context, ",
+    "tool_specs": "In a tool's definition, ",
 }
 
 
@@ -71,7 +72,8 @@ def finding(model: str | None, check: Question, case: Case, models: Models, judg
     lowest = scored[0][0] if scored else score(CERTAIN)
     failed = [one for points, one in scored if check.finding(points, "", judge).outcome == "fail"]
     if failed:
-        spans = {one.reading.part.span for one in failed if one.part == "output" and one.reading.part}
+        in_output = [one for one in failed if one.part == "output" and one.text == case.text]
+        spans = {one.reading.part.span for one in in_output if one.reading.part}
         failure = check.finding(lowest, _reason(failed[0]) + check.reminder, judge, sorted(spans))
         return replace(failure, partial=bool(unread))
     if unread:

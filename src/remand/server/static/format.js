@@ -7,6 +7,9 @@ export const ENDINGS = {
   allowed: "Allowed",
   blocked: "Blocked",
   outage: "Blocked by an outage",
+  waiting: "Waiting for approval",
+  error: "Ended by an error",
+  cancelled: "Cancelled",
 };
 const ACTIONS = {
   retry: "retried",
