@@ -38,6 +38,9 @@ class Converse(ApiFormat):
         variables = {"role": "user", "content": list(request.get("promptVariables", {}).values())}
         return [system_message(request.get("system")), variables, *request.get("messages", ())]
 
+    def other_fields(self, request: Json) -> Json:
+        return super().other_fields(request) | {"tool_choice": omit(request.get("toolConfig") or {}, "tools")}
+
     def tools(self, request: Json) -> Any:
         return request.get("toolConfig")
 

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from remand.apis import block_kinds
 from remand.apis.fields import DETAIL_KEYS, FILE_KEYS, holds_no_content, kind_of_unknown
 from remand.apis.files import declared_type, file_key, read_file
-from remand.apis.json_tools import omit, omit_nested, without_encoded
+from remand.apis.json_tools import omit, omit_nested, pick, without_encoded
 from remand.apis.tools import as_plain
 from remand.image import Image
 from remand.messages import AsideKind, Message, ToolCall
@@ -249,13 +249,16 @@ def _guarded_content(block: Mapping[str, Any]) -> Iterator[Piece]:
 
 def _result(block: Mapping[str, Any]) -> Iterator[Piece]:
     key = next((key for key in ("content", "output") if key in block), None)
-    if key is None:
-        yield from tool_result(
-            block, without_encoded(omit_nested(omit(block, "id", *RESULT_ID_KEYS), "type"))
-        )
-    else:
-        yield from tool_result(block, block[key])
-        yield from as_evidence(rest_of(omit(block, key, "name")))
+    about_it = pick(block, ("id", "name", *RESULT_ID_KEYS))
+    content = block[key] if key else without_encoded(omit_nested(omit(block, *about_it), "type"))
+    yield from tool_result(block, content)
+    yield from beside_result(omit(block, key) if key else about_it)
+
+
+def beside_result(fields: Mapping[str, Any]) -> Iterator[Piece]:
+    """The texts in a result's other fields. Its tool's name is an id, if it looks like one."""
+    is_named_plainly = str(fields.get("name")).isidentifier()
+    return as_evidence(rest_of(omit(fields, "name") if is_named_plainly else fields))
 
 
 def _call_and_result(block: Mapping[str, Any]) -> Iterator[Piece]:
@@ -263,6 +266,8 @@ def _call_and_result(block: Mapping[str, Any]) -> Iterator[Piece]:
     yield call
     if key := _arguments_key(block):
         yield from rest_of(omit(block, "name", key, "error", *_RESULT_KEYS))
+    else:
+        yield from rest_of(pick(block, ("id", "call_id", "toolUseId", "status")))
     if results := call_results(block):
         source = {"call_id": call.id, "is_error": block.get("error"), "status": block.get("status")}
         yield from tool_result(source, results)

@@ -20,6 +20,7 @@ from remand.apis.content import (
     StrayCall,
     UnknownBlock,
     as_evidence,
+    beside_result,
     optional_text,
     pieces,
     rest_of,
@@ -127,7 +128,7 @@ def _pieces_of(raw: Mapping[str, Any]) -> Iterator[Piece]:
         assert isinstance(result, Message)
         yield replace(result, after_input=bool(raw.get("after_input")))
         yield from rest
-        yield from as_evidence(rest_of(omit(raw, *_TAKEN_KEYS, "name")))
+        yield from beside_result(omit(raw, *_TAKEN_KEYS))
         return
     yield from pieces(raw.get("content"))
     yield from pieces(raw.get("refusal") or None)

@@ -113,3 +113,12 @@ def add_usage(first: Any, second: Any) -> Any:
     if second is None:
         return first
     return second if isinstance(second, str | bool) else first + second
+
+
+def with_counts(reply: Any, totals: Any) -> Any:
+    """The reply with the token counts of all its attempts. Any text among them stays the reply's own."""
+    if isinstance(totals, dict):
+        own = reply if isinstance(reply, dict) else {}
+        merged = {key: with_counts(own.get(key), total) for key, total in totals.items()}
+        return own | {key: value for key, value in merged.items() if value is not None or key in own}
+    return reply if isinstance(totals, str | list | None) else totals

@@ -11,7 +11,7 @@ from typing import Any, ClassVar
 
 from remand.apis.base import ApiFormat, Json
 from remand.apis.errors import parsing
-from remand.apis.json_tools import add_usage, pick
+from remand.apis.json_tools import add_usage, pick, with_counts
 from remand.case import Case
 from remand.clients.relay import Events, Relay, map_stream
 from remand.clients.reply import Reply
@@ -183,7 +183,7 @@ class Exchange(BaseExchange):
 
     def _join(self, choices: list[Json]) -> Json:
         with parsing("reply"):
-            return self.api.join_choices(choices) | self._usage
+            return dict(with_counts(self.api.join_choices(choices), self._usage))
 
     async def _guarded_events(self, send: Send) -> AsyncGenerator[Json, None]:
         """The events that may be shown, after an empty one that says that the request has been sent."""
