@@ -83,6 +83,12 @@ def filter_term(field: str, value: str) -> str:
     return "§" + hashlib.blake2b(f"{field}={value}".encode(errors="replace"), digest_size=6).hexdigest()
 
 
+@lru_cache(1024)
+def wording_id(criterion: str) -> str:
+    """Tells apart criteria that share a name, in the places that hold no text."""
+    return hashlib.blake2b(criterion.encode(errors="replace"), digest_size=6).hexdigest()
+
+
 def terms(row: Mapping[str, Any]) -> str:
     """All that this verdict can be found by. What is not traffic has no terms, so no filter finds it."""
     if not row["traffic"]:
