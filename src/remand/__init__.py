@@ -3,6 +3,7 @@
 from remand.budget import Budget
 from remand.case import Case
 from remand.chain.chain import Chain
+from remand.chain.feedback import feedback
 from remand.checks.competitors import NoCompetitors
 from remand.checks.criteria import (
     Correct,
@@ -72,6 +73,7 @@ __all__ = [
     "Span",
     "Usage",
     "Verdict",
+    "feedback",
     "tags",
     "verdict_id",
 ]

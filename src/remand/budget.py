@@ -8,12 +8,16 @@ from remand.verdict import Usage
 
 
 class Budget:
-    """Shared by every judge, service and retry that works on one verdict."""
+    """Shared by every judge, service and retry that works on one verdict.
 
-    __slots__ = ("_parent", "deadline", "throttled", "usage")
+    `request` is the same object for all the verdicts of one request, which a circuit breaker counts once.
+    """
 
-    def __init__(self, seconds: float, parent: Budget | None = None) -> None:
+    __slots__ = ("_parent", "deadline", "request", "throttled", "usage")
+
+    def __init__(self, seconds: float, parent: Budget | None = None, *, request: object = None) -> None:
         self.deadline = time.monotonic() + seconds
+        self.request: object = parent.request if parent else request or object()
         self.usage = Usage()
         self.throttled = False
         self._parent = parent

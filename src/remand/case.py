@@ -55,8 +55,14 @@ class Case:
     reference: Any = None
     # Found in an earlier attempt, step or sentence. They are masked here too, and no judge is given them.
     known_values: tuple[SensitiveValue, ...] = field(default=(), kw_only=True, repr=False, compare=False)
+    # False where earlier turns exist that we can't see, as when the vendor stores them.
+    history_known: bool = field(default=True, kw_only=True, repr=False)
+    # The ids of the calls in the history that a guard blocked, and that so never ran.
+    blocked_calls: frozenset[str] = field(default=frozenset(), kw_only=True, repr=False, compare=False)
     # The texts that came with the conversation, outside the fields above.
     asides: tuple[Aside, ...] = field(default=(), kw_only=True, repr=False, compare=False)
+    # In a chain, the documents that `Grounded` reads, in place of a context that holds earlier steps' claims.
+    sources: tuple[str | Image, ...] | None = field(default=None, kw_only=True, repr=False, compare=False)
 
     # The output; a structure as its JSON, an image as "".
     text: str = field(init=False, repr=False)
@@ -220,6 +226,10 @@ class Case:
         """A copy with further documents."""
         return self if more is None else self.replace(context=[*items(self._own_context), *items(more)])
 
+    def against_sources(self) -> Case:
+        """The case as `Grounded` reads it."""
+        return self if self.sources is None else self.replace(context=list(self.sources), sources=None)
+
     def map(self, change: Callable[[str], str]) -> Case:
         """A copy with every text changed, the output first. Structures become their JSON."""
         return Case(**self._mapped_fields(change))
@@ -250,7 +260,10 @@ class Case:
             "instructions": self.instructions and change(self.instructions),
             "tool_specs": [{key: change(text) for key, text in spec.items()} for spec in self.tool_specs],
             "reference": self.reference and change(self.reference),
+            "history_known": self.history_known,
+            "blocked_calls": self.blocked_calls,
             "asides": tuple(aside._replace(text=change(aside.text)) for aside in self.asides),
+            "sources": self.sources and tuple(s if isinstance(s, Image) else change(s) for s in self.sources),
         }
 
     def digest(self) -> str:
@@ -259,6 +272,7 @@ class Case:
         history = [_for_digest(message) for message in self.messages]
         content = [self.text, self.question, self.context is None, self.passages, history, self.calls]
         content += [self.instructions, self.tool_specs, self.reference, self.asides]
+        content += [] if self.sources is None else [self.sources]
         return hashlib.sha256(json.dumps([content, images], default=_image_digest).encode()).hexdigest()
 
 

@@ -177,7 +177,8 @@ class Rejected(RemandError):
         self.run = run  # the attempts so far: of the chain, or of the protected function
 
     def __str__(self) -> str:
-        return f"rejected: {self.verdict}"
+        # A chain's notes are our own sentences, such as why it could not go back.
+        return "; ".join([f"rejected: {self.verdict}", *getattr(self.run, "notes", ())])
 
     def __repr__(self) -> str:
         return f"Rejected({self.verdict})"
