@@ -14,6 +14,7 @@ from remand.providers.api import KeyedApi
 from remand.providers.base import Completion, Prompt, Stop
 from remand.providers.hosted import HostedModel, Refused, condensed, with_cached_input
 from remand.providers.prompt_cache import Piece, caches_system, pieces
+from remand.providers.reasoning import CLAUDE, Effort, claude_fields, least_effort
 
 _STOPS: dict[str, Stop] = {
     "end_turn": "end",
@@ -57,9 +58,13 @@ class AnthropicModel(HostedModel):
         base_url: str | None = None,
         api_key: str | None = None,
         price: Sequence[float] | None = None,
+        reasoning_effort: Effort | None = None,
     ) -> None:
         api = AnthropicApi.shared(client, base_url=base_url, api_key=api_key)
-        super().__init__(model_id, api, "anthropic", price)
+        least = least_effort(model_id, CLAUDE)
+        super().__init__(
+            model_id, api, "anthropic", price, chosen_effort=reasoning_effort, least_effort=least
+        )
 
     def _request(self, prompt: Prompt, refused: Refused) -> Json:
         """This version of the API takes no temperature."""
@@ -69,13 +74,15 @@ class AnthropicModel(HostedModel):
             "model": self.model_id,
             "max_tokens": prompt.max_tokens,
             "messages": [{"role": "user", "content": content}],
+            **claude_fields(self.model_id, self._effort(refused)),
         }
         if cache and caches_system(prompt):
             request["system"] = [_block(Piece(prompt.system, cached=True))]
         elif prompt.system:
             request["system"] = prompt.system
         if prompt.schema and "schema" not in refused:
-            request["output_config"] = {"format": {"type": "json_schema", "schema": condensed(prompt.schema)}}
+            shape = {"type": "json_schema", "schema": condensed(prompt.schema)}
+            request.setdefault("output_config", {})["format"] = shape
         return request
 
     def _token_counts(self, usage: Json) -> tuple[Any, ...]:

@@ -38,16 +38,19 @@ class Prompt:
 
     `cache_points` are offsets into `text` at which a prefix ends that later calls are likely to repeat.
     The system text is always such a prefix. `top_logprobs` asks for that many alternatives to each token.
+    `is_conversation` says that a later call may repeat the text up to any of those points.
+    With `max_tokens=None`, the cap fits the schema, and leaves room to a model that reasons.
     """
 
     system: str
     text: str
     images: tuple[Image, ...] = ()
     schema: dict[str, Any] | None = None
-    max_tokens: int = 1024
+    max_tokens: int | None = 1024
     temperature: float | None = None
     cache_points: tuple[int, ...] = ()
     top_logprobs: int = 0
+    is_conversation: bool = False
 
 
 def object_schema(properties: dict[str, Any]) -> dict[str, Any]:

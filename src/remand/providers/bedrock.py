@@ -22,6 +22,7 @@ from remand.providers.base import Completion, Prompt, Stop
 from remand.providers.faults import CallFailed
 from remand.providers.hosted import HostedModel, Refused, with_cached_input
 from remand.providers.prompt_cache import caches_system, pieces
+from remand.providers.reasoning import CLAUDE, Effort, claude_fields, least_effort
 
 _BOTO3_METHODS = {BEDROCK_CONVERSE.path: "converse", APPLY_GUARDRAIL_PATH: "apply_guardrail"}
 
@@ -30,6 +31,7 @@ _TAKES_A_SCHEMA = re.compile(
     r"claude-(haiku|sonnet|opus)-(4-[5-9]|[5-9])\b|qwen3|mistral-large-3|gemma-3-(12|27)b|glm|kimi"
 )
 _TAKES_CACHE_POINTS = re.compile(r"anthropic\.claude|amazon\.nova|application-inference-profile/")
+_MAY_BE_CLAUDE = re.compile(r"anthropic\.claude|application-inference-profile/")
 
 _CACHE_POINT = {"cachePoint": {"type": "default"}}
 _PROFILE_PREFIXES = {"us-gov-": "us-gov", "us-": "us", "eu-": "eu", "ap-": "apac", "ca-": "ca"}
@@ -117,8 +119,15 @@ class BedrockModel(HostedModel):
         region: str | None = None,
         profile: str | None = None,
         price: Sequence[float] | None = None,
+        reasoning_effort: Effort | None = None,
     ) -> None:
-        super().__init__(model_id, BedrockApi.for_resource(model_id, client, region, profile), "aws", price)
+        if reasoning_effort not in (None, "default") and not _MAY_BE_CLAUDE.search(model_id):
+            raise ConfigError(f"on Bedrock, reasoning_effort is for Claude only, and not for {model_id}")
+        api, least = (
+            BedrockApi.for_resource(model_id, client, region, profile),
+            least_effort(model_id, CLAUDE),
+        )
+        super().__init__(model_id, api, "aws", price, chosen_effort=reasoning_effort, least_effort=least)
         if not _TAKES_A_SCHEMA.search(model_id):
             self._refused |= {"schema"}
         if not _TAKES_CACHE_POINTS.search(model_id):
@@ -151,7 +160,10 @@ class BedrockModel(HostedModel):
             request["system"] = [{"text": prompt.system}]
             if cache and caches_system(prompt):
                 request["system"].append(_CACHE_POINT)
-        if prompt.temperature is not None:
+        if thinking := claude_fields(self.model_id, self._effort(refused)):
+            request["additionalModelRequestFields"] = thinking
+        # Claude takes no temperature while it thinks, and none at all from version 5 on.
+        if prompt.temperature is not None and not (self._least_effort or self._reasons(refused)):
             request["inferenceConfig"]["temperature"] = prompt.temperature
         if prompt.schema and "schema" not in refused:
             structure = {"jsonSchema": {"name": "verdict", "schema": json.dumps(prompt.schema)}}

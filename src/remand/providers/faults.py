@@ -30,6 +30,8 @@ _TOO_LONG = re.compile(
 _OVER_ONE_REQUESTS_LIMIT = re.compile(r"request too large|text units(?! per)", re.IGNORECASE)
 _BAD_KEY = re.compile("ExpiredToken|UnrecognizedClient|InvalidSignature|IncompleteSignature")
 _NEEDS_PROFILE = re.compile("of an inference profile")
+# Google names the limit that was reached only in the error's details, which a proxy may pass on as text.
+_QUOTA_ID = re.compile(r"quota_?id\W{1,12}([\w-]{1,100})", re.IGNORECASE)
 _KEY_LIKE = re.compile(r"(?=[\w+/=*-]{0,200}[\d*])[\w+/=*-]{20,}")
 
 _OUTAGES: tuple[Fault, ...] = ("timeout", "throttled", "unreachable", "server_error")
@@ -105,6 +107,8 @@ def failure(
     """The error for a reply's body, with every secret taken out."""
     error = read_error(body, headers)
     message = error.message or body
+    if limits := ", ".join(dict.fromkeys(_QUOTA_ID.findall(body))):
+        message = f"{limits}: {message}"
     for secret in secrets:
         if isinstance(secret, str) and len(secret) > 4:
             message = message.replace(secret, "[hidden]")

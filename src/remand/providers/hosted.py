@@ -1,4 +1,4 @@
-"""What hosted models share: learning which settings a model refuses, and reading its replies."""
+"""What hosted models share: choosing the settings that a model takes, and reading its replies."""
 
 from __future__ import annotations
 
@@ -16,14 +16,19 @@ from remand.providers.api import Api
 from remand.providers.base import CantSee, Completion, Prompt, TooLong
 from remand.providers.faults import MODEL_ERROR, CallFailed
 from remand.providers.prices import Pricing, TokenCounts
+from remand.providers.reasoning import Effort, valid_effort
+from remand.providers.token_cap import ROOM_TO_REASON, TokenCap
 from remand.verdict import Usage
 
 SMALL_MAX_TOKENS = 1024
 
 Setting = Literal[
+    "plain model",  # all that is sent only to a model that doesn't reason
     "cache points",
     "logprobs",
     "temperature",
+    "least effort",
+    "effort",
     "max_tokens name",
     "max_tokens size",
     "schema",
@@ -35,9 +40,11 @@ Refused = frozenset[Setting]
 _STRUCTURED_OUTPUT = r"schema|response_format|output_?config|structured.output|json.mode"
 # How an error names each setting that a model may refuse. The request is sent again without that one.
 _REFUSALS: dict[Setting, str] = {
-    "cache points": r"cache_?(point|control)|prompt.caching",
+    "cache points": r"cache_?(point|control)|prompt.cach(e|ing)",
     "logprobs": r"log_?probs|log.probabilit",
     "temperature": r"temperature|\btop_?p\b",
+    "least effort": r"reasoning[._ ]effort|thinking(\.type|:|.{0,40}disabled)|disabl.{0,30}thinking",
+    "effort": r"effort\b|thinking(\.type|:)",
     "max_tokens name": r"max_completion_tokens|(unsupported|unrecognized).*max_tokens",
     "max_tokens size": r"max_?(completion_)?tokens|maximum tokens|in the completion",
     "schema": rf"{_STRUCTURED_OUTPUT}|\btool(s|\b|_)|grammar",
@@ -55,12 +62,26 @@ class HostedModel:
 
     operation: ClassVar[Operation]
 
-    def __init__(self, model_id: str, api: Api, provider_id: str, price: Sequence[float] | None) -> None:
+    def __init__(
+        self,
+        model_id: str,
+        api: Api,
+        provider_id: str,
+        price: Sequence[float] | None,
+        *,
+        chosen_effort: Effort | None,
+        least_effort: Effort | None,
+    ) -> None:
         self.model_id = model_id
         self.name = f"{self.operation.vendor.name}:{model_id}"
         self._api = api
         self._pricing = Pricing(provider_id, model_id, price)
         self._refused: Refused = frozenset()
+        self._chosen_effort = valid_effort(chosen_effort, model_id)
+        self._least_effort = least_effort  # None where the model is not known to reason
+        self._cap = TokenCap()
+        effort = chosen_effort or least_effort
+        self._effort_note = f" effort={effort}" if effort else ""
 
     def _request(self, prompt: Prompt, refused: Refused) -> Json:
         raise NotImplementedError
@@ -76,16 +97,24 @@ class HostedModel:
     def address(self) -> str:
         return self._api.address
 
+    @property
+    def identity(self) -> str:
+        """What sets this model's answers apart from those of another with its name."""
+        return self.address + self._effort_note
+
     def warm(self) -> None:
         self._pricing.cost(TokenCounts(1, 1))
 
     async def complete(self, prompt: Prompt, budget: Budget) -> Completion:
         reply = await self._send(prompt, budget)
         try:
-            budget.spend(self._usage(reply))
-            return self._completion(prompt, reply)
+            usage = self._usage(reply)
+            budget.spend(usage)
+            completion = self._completion(prompt, reply)
         except (LookupError, TypeError, AttributeError, ValueError, UnreadableReply):
             raise JudgeError("unreadable", f"{self.name} sent a reply with no answer in it.") from None
+        self._cap.note_reply(prompt.schema, usage.output_tokens, was_cut=completion.stop == "length")
+        return completion
 
     async def _send(self, prompt: Prompt, budget: Budget) -> Json:
         """Send the request, and again without each setting that the model refuses."""
@@ -101,14 +130,40 @@ class HostedModel:
             except CallFailed as error:
                 setting = self._setting_to_drop(error, prompt, refused)
                 refused |= {setting}
-                if error.status == MODEL_ERROR:
+                if error.status == MODEL_ERROR:  # also how a tool call ends that was cut off at the cap
                     just_this_once.add(setting)
+                    prompt = replace(prompt, max_tokens=prompt.max_tokens or ROOM_TO_REASON)
             else:
                 self._refused |= refused - just_this_once
                 return reply
 
     def _build(self, prompt: Prompt, refused: Refused) -> Json:
-        return self._request(_without(prompt, refused), refused)
+        cap = prompt.max_tokens or (
+            ROOM_TO_REASON if self._reasons(refused) else self._cap.for_reply(prompt.schema)
+        )
+        if "max_tokens size" in refused:
+            cap = min(cap, SMALL_MAX_TOKENS)
+        return self._request(_without(replace(prompt, max_tokens=cap), refused), refused)
+
+    def _effort(self, refused: Refused) -> Effort | None:
+        """The owner's choice, which is never changed, or else the least that the model has not refused."""
+        if self._chosen_effort:
+            return self._chosen_effort
+        if self._least_effort in (None, "default"):
+            return self._least_effort
+        if "effort" in refused:
+            return "default"
+        return "low" if "least effort" in refused else self._least_effort
+
+    def _reasons(self, refused: Refused) -> bool:
+        effort = self._effort(refused)
+        if effort in (None, "default"):
+            return self._least_effort is not None or "plain model" in refused
+        return effort != "none"
+
+    def _shows_reasoning(self, error: CallFailed, suspects: Sequence[Setting]) -> bool:
+        """Whether only a model that reasons refuses in this way."""
+        return False
 
     def _setting_to_drop(self, error: CallFailed, prompt: Prompt, refused: Refused) -> Setting:
         """The setting that caused the error. Raises where no setting did."""
@@ -124,8 +179,10 @@ class HostedModel:
             raise CantSee("unsupported", f"{self.name} can't read this image: {error.detail}")
         elif "content_filter" in (error.error.code, error.error.type):
             raise JudgeError("unreadable", f"{self.name} refused: the vendor's filter stopped the request.")
-        elif error.fault == "too_long":
-            suspects = [setting for setting in suspects if setting == "max_tokens size"]
+        elif error.fault == "too_long":  # a window or a quota may count the cap too
+            suspects = ["max_tokens size"]
+        if self._shows_reasoning(error, suspects):
+            suspects = ["plain model", *suspects]
         sent = self._build(prompt, refused)
         for setting in suspects:
             if self._build(prompt, refused | {setting}) != sent:
@@ -174,8 +231,6 @@ def _without(prompt: Prompt, refused: Refused) -> Prompt:
         opening = f"{prompt.system}\n\n"
         points = tuple(len(opening) + point for point in (0, *prompt.cache_points))
         prompt = replace(prompt, system="", text=opening + prompt.text, cache_points=points)
-    if "max_tokens size" in refused:
-        prompt = replace(prompt, max_tokens=min(prompt.max_tokens, SMALL_MAX_TOKENS))
     if "temperature" in refused:
         prompt = replace(prompt, temperature=None)
     return prompt

@@ -8,6 +8,7 @@ from remand.embedded.tokens import chat_tokens, token_limit
 from remand.embedded.weights import CHAT, Weights, load_chat
 from remand.errors import ConfigError, JudgeError, require
 from remand.providers.base import Completion, Prompt
+from remand.providers.token_cap import ROOM_TO_REASON
 from remand.verdict import Usage
 
 
@@ -47,7 +48,7 @@ class LocalModel:
 
         tokenizer, network = weights.tokenizer, weights.network
         asked = chat_tokens(weights, prompt.text, prompt.system)
-        room = min(prompt.max_tokens, token_limit(weights) - len(asked))
+        room = min(prompt.max_tokens or ROOM_TO_REASON, token_limit(weights) - len(asked))
         if room < 1:
             raise JudgeError("unsupported", f"{len(asked):,} tokens are more than {self.name} can read.")
         tokens = torch.tensor([asked], device=network.device)

@@ -1,4 +1,4 @@
-"""Where to put cache points, for the vendors that cache only what is marked: Anthropic and Bedrock."""
+"""Where to put cache points, for the models that cache only what is marked."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from typing import NamedTuple
 from remand.image import Image
 from remand.providers.base import Prompt
 
-MAX_POINTS = 4  # in one request, for both vendors
+MAX_POINTS = 4  # that one request writes, at every vendor
 # Models cache a prefix only from about 1,000 tokens on, some from 4,096. They ignore a point that comes
 # too early, so this errs low: three bytes to a token.
 MIN_BYTES = 3000
@@ -24,7 +24,7 @@ def caches_system(prompt: Prompt) -> bool:
     return _size(prompt.system) >= MIN_BYTES
 
 
-def pieces(prompt: Prompt, *, cache: bool) -> list[Piece]:
+def pieces(prompt: Prompt, *, cache: bool, max_points: int = MAX_POINTS) -> list[Piece]:
     """The user turn in blocks. Images go after the last cache point, since they belong to this case alone.
 
     A vendor finds an earlier call's prefix only at the end of a block, so every point ends a block, even
@@ -42,7 +42,7 @@ def pieces(prompt: Prompt, *, cache: bool) -> list[Piece]:
         blocks[-1] += rest
         rest = ""
     # The first prefix is the one that most cases share, and the last ones are what the next turn extends.
-    latest = MAX_POINTS - 1 - caches_system(prompt)
+    latest = max_points - 1 - caches_system(prompt)
     marked = [Piece(block, cached=n == 0 or n >= len(blocks) - latest) for n, block in enumerate(blocks)]
     ending = [Piece(rest)] if rest or not blocks else []
     return [*marked, *map(Piece, prompt.images), *ending]
