@@ -23,13 +23,14 @@ from remand.flow.screening import filter_passages, screen_input
 from remand.flow.stream import Chunks, awatched, guarded, watched
 from remand.flow.transcript import Chunk
 from remand.judges.base import Judge
-from remand.records.entry import Recorder
+from remand.records.entry import NO_LOG, Recorder
 from remand.records.reporting import recorder_for
 from remand.runtime import loop
 from remand.tagging import tags as tagged
 from remand.verdict import Verdict
 
 if TYPE_CHECKING:
+    from remand.judges.lessons import Lessons
     from remand.judges.names import JudgeLike
 
 Client = TypeVar("Client")
@@ -56,6 +57,8 @@ class Guard(BaseGuard):
         explain: bool = False,
         name: str | None = None,
         shadow: Guard | None = None,
+        lessons: str | os.PathLike[str] | Lessons | None = None,
+        parallel_screening: bool = False,
     ) -> None:
         if not isinstance(name, str | None):
             raise ConfigError(f"a guard's name must be text, not {name!r}")
@@ -75,9 +78,12 @@ class Guard(BaseGuard):
             policy_name=name,
             enforcement=enforcement(self.on_fail),
             shadow=self._shadowing,
+            lessons=lessons,
+            parallel_screening=parallel_screening,
         )
         if not self.checks:
             raise ConfigError("a guard needs at least one check")
+        self._validate(self.on_fail, needs_log=record is not NO_LOG)
 
     @classmethod
     def from_file(cls, path: str | os.PathLike[str], **overrides: Any) -> Self:
@@ -206,7 +212,7 @@ class Guard(BaseGuard):
 
         `input`, `context`, `history` and `instructions` are values, or functions of the call's arguments.
         """
-        actions = None if on_fail is None else actions_from(on_fail)
+        actions = self._own_actions(on_fail)
 
         def decorate(function: Callable[..., Any]) -> Any:
             return self._function_class(
@@ -241,7 +247,7 @@ class Guard(BaseGuard):
 
         Its evidence is given as in `protect`; by default it is that of the guarded call that uses the tool.
         """
-        actions = None if on_fail is None else actions_from(on_fail)
+        actions = self._own_actions(on_fail)
 
         def decorate(function: Callable[..., Any]) -> Any:
             tool = self._tool_class(
@@ -268,7 +274,7 @@ class Guard(BaseGuard):
         self, chunks: Chunks, *, hold: bool = False, on_fail: OnFail = None, **evidence: Any
     ) -> AsyncGenerator[Any, None]:
         """`stream`, for async code."""
-        actions = None if on_fail is None else actions_from(on_fail)
+        actions = self._own_actions(on_fail)
         with tagged(evidence.pop("tags", None)):
             with self.recording_errors():
                 case = Case(**evidence)

@@ -4,16 +4,23 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar
 
 from remand.case import Case
+from remand.checks.base import Check
 from remand.checks.identity import described_setting
-from remand.errors import ConfigError
+from remand.errors import ConfigError, unknown
 from remand.flow.effects import note_exists
+from remand.flow.masking import MASK_CHECK
 from remand.flow.redaction import DEFAULT_MASK
+from remand.records.entry import Recorder
+from remand.records.reporting import has_log
 from remand.values import items
 from remand.verdict import Verdict
+
+DAY = 86_400
+MAX_SECONDS = 365 * DAY
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,12 +28,24 @@ class Action:
     kind: ClassVar[str]  # its key in a policy file, and its name in the verdict log
 
     when: Callable[[Verdict], Any] | None = None
+    checks: str | Sequence[str] | None = None  # it applies only if no other check is at fault
 
     def __post_init__(self) -> None:
         if self.when is not None and not callable(self.when):
             raise ConfigError(f"`when` must be a function of the verdict, not {self.when!r}")
+        if self.checks is not None:
+            object.__setattr__(self, "checks", _names(self.checks, "`checks` must name one or more checks"))
+
+    def is_for(self, check: str) -> bool:
+        return self.checks is None or check in self.checks
+
+    def is_for_all_faults(self, verdict: Verdict) -> bool:
+        """Whether its `checks` include each one that did not pass."""
+        return all(self.is_for(finding.check) for finding in verdict.findings if finding.outcome != "pass")
 
     def fits(self, verdict: Verdict) -> bool:
+        if not self.is_for_all_faults(verdict):
+            return False
         answer = self.when is None or self.when(verdict)
         if inspect.iscoroutine(answer):  # always true, whatever it would say
             answer.close()
@@ -70,16 +89,25 @@ class Restart(Counted):
 
 @dataclass(frozen=True)
 class Redact(Action):
-    """Mask the failing spans of the output, the input or a tool's result, then judge the result again."""
+    """Mask the failing spans of the output, the input or a tool's result, then judge the result again.
+
+    With `restore`, personal data and secrets on their way in get numbered placeholders, and the personal
+    data is put back into the reply. A list of tools lets secrets back into the calls of those tools too.
+    """
 
     kind = "redact"
 
     mask: str = DEFAULT_MASK
+    _: KW_ONLY
+    restore: bool | str | Sequence[str] = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if not isinstance(self.mask, str):
             raise ConfigError(f"the mask must be text, not {self.mask!r}")
+        if not isinstance(self.restore, bool):
+            tools = _names(self.restore, "`restore` must be true, false or the names of tools")
+            object.__setattr__(self, "restore", tools)
 
 
 @dataclass(frozen=True)
@@ -116,21 +144,30 @@ class Allow(Action):
 
 @dataclass(frozen=True)
 class Approve(Action):
-    """Ask `fn(case, verdict)` once. If it returns True, exactly that output or call goes on."""
+    """Ask a person. On a yes, exactly that output or call goes on.
+
+    It asks `fn(case, verdict)` or, without one, through the verdict log. There the caller waits up to `wait`
+    seconds for the answer, and the question stays open for `expires` seconds.
+    """
 
     kind = "approve"
 
-    fn: Callable[[Case, Verdict], Any]
+    fn: Callable[[Case, Verdict], Any] | None = None
+    _: KW_ONLY
+    wait: float = 0
+    expires: float = DAY
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if not callable(self.fn):
-            raise ConfigError(f"Approve needs a function of the case and the verdict, not {self.fn!r}")
-
-    @property
-    def approver(self) -> str:
-        """Who was asked, for the verdict log."""
-        return str(getattr(self.fn, "__qualname__", type(self.fn).__qualname__))
+        if self.fn is not None and not callable(self.fn):
+            raise ConfigError(f"Approve takes a function of the case and the verdict, not {self.fn!r}")
+        for name, seconds in (("wait", self.wait), ("expires", self.expires)):
+            if type(seconds) not in (int, float) or not 0 <= seconds <= MAX_SECONDS:
+                raise ConfigError(f"`{name}` must be a number of seconds, up to a year, not {seconds!r}")
+        if not self.expires:
+            raise ConfigError("`expires` is 0, so nobody could answer in time")
+        if self.fn is not None and (self.wait, self.expires) != (0, DAY):
+            raise ConfigError("`wait` and `expires` are for an Approve with no function")
 
 
 OnFail = Action | Sequence[Action] | None
@@ -145,6 +182,35 @@ def actions_from(on_fail: OnFail, *, in_chain: bool = False) -> tuple[Action, ..
         if isinstance(action, Counted):
             note_exists("repeater")
     return tuple(items(on_fail))
+
+
+def check_names(actions: Sequence[Action], checks: Sequence[Check]) -> None:
+    """Raise if an action names a check that there is not. It would silently never apply."""
+    known = [*(check.name for check in checks), MASK_CHECK]
+    for action in actions:
+        if isinstance(action, Recheck):
+            theirs = [check.name for check in action.guard.checker.checks]
+            known += [*theirs, *(f"recheck_{name}" for name in theirs)]
+    for action in actions:
+        for name in items(action.checks):
+            if name not in known:
+                raise unknown(f"check in `checks` of {action.kind}", name, known)
+
+
+def asks_through_log(action: Action) -> bool:
+    return isinstance(action, Approve) and action.fn is None
+
+
+def require_log(actions: Sequence[Action], recorder: Recorder | None) -> None:
+    if any(map(asks_through_log, actions)) and not has_log(recorder):
+        raise ConfigError("approve asks through the verdict log; set `record`, such as sqlite:///verdicts.db")
+
+
+def _names(given: Any, demand: str) -> tuple[str, ...]:
+    names = tuple(sorted(given, key=repr) if isinstance(given, set | frozenset) else items(given))
+    if not names or not all(isinstance(name, str) and name.strip() for name in names):
+        raise ConfigError(f"{demand}, not {given!r}")
+    return names
 
 
 def enforcement(actions: Sequence[Action]) -> str:

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from remand.case import Case
-from remand.flow.actions import Action
+from remand.flow.actions import Action, OnFail, actions_from, check_names, require_log
 from remand.flow.checker import Checker
 from remand.flow.flow import Flow
 from remand.flow.monitor import Watcher
@@ -24,6 +24,19 @@ class BaseGuard:
     ) -> Flow:
         """The judge-and-act loop for one call. `options` are those of `Flow`."""
         return Flow(self.checker, self.on_fail if on_fail is None else on_fail, evidence, wait, **options)
+
+    def _own_actions(self, on_fail: OnFail) -> tuple[Action, ...] | None:
+        """The actions that one function or stream has in place of the guard's."""
+        if on_fail is None:
+            return None
+        actions = actions_from(on_fail)
+        self._validate(actions, needs_log=not self.watcher)
+        return actions
+
+    def _validate(self, actions: Sequence[Action], *, needs_log: bool) -> None:
+        check_names(actions, self.checker.checks)
+        if needs_log:
+            require_log(actions, self.checker.recorder)
 
     @contextlib.contextmanager
     def recording_errors(self, case: Case | None = None) -> Iterator[None]:

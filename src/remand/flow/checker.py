@@ -6,16 +6,18 @@ import asyncio
 import contextlib
 import hashlib
 import math
+import os
 import time
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from remand.budget import Budget
 from remand.case import Case
 from remand.checks.base import Check, Question, RuleCheck, SensitiveRule, Service, valid_threshold
+from remand.checks.criteria import Criterion
 from remand.checks.fingerprints import criteria_fingerprint
 from remand.checks.masking import Mask
 from remand.errors import ConfigError
@@ -33,6 +35,9 @@ from remand.runtime.loop import Wait, awaiting, start_thread
 from remand.runtime.process import PerProcess
 from remand.tagging import current_tags
 from remand.verdict import Finding, Verdict
+
+if TYPE_CHECKING:
+    from remand.judges.lessons import Lessons
 
 
 @dataclass
@@ -60,9 +65,13 @@ class Checker:
         policy_name: str | None = None,
         enforcement: str = "",
         shadow: Callable[[Entry, Recorder | None], None] | None = None,
+        lessons: str | os.PathLike[str] | Lessons | None = None,
+        parallel_screening: bool = False,
     ) -> None:
-        if not isinstance(explain, bool):
-            raise ConfigError(f"explain must be true or false, not {explain!r}")
+        for name, switch in (("explain", explain), ("parallel_screening", parallel_screening)):
+            if not isinstance(switch, bool):
+                raise ConfigError(f"{name} must be true or false, not {switch!r}")
+        self.parallel_screening = parallel_screening
         self.threshold = valid_threshold(threshold)
         self.timeout = valid_timeout(timeout)
         self.recorder = recorder
@@ -72,6 +81,13 @@ class Checker:
         # Rules alone must work without the extra that the default judge needs.
         needs_judge = any(map(_may_ask_judge, self.checks)) or judge != "local"
         self.judge = as_judge(judge) if needs_judge else None
+        self.lessons: Lessons | None = None
+        if lessons is not None:
+            from remand.judges.lessons import Lessons  # pydantic is slow to import
+
+            self.lessons = Lessons.read(lessons)
+            self.checks = self.lessons.attached(self.checks, self.judge)
+        self.criteria = {check.name: check.text for check in self.checks if isinstance(check, Criterion)}
         self.memory = Memory()
         self.store_text = store_text
         self.policy_name = policy_name
@@ -85,7 +101,8 @@ class Checker:
         """Two hashes with a hyphen between: of the criteria, and of all checks with the judge."""
         limited = [(check.name, check.tools) for check in self.checks if check.tools]
         services = [getattr(check, "identity", "") for check in self.checks if isinstance(check, Service)]
-        whole = (self.checks, self.judge and judges.identity(self.judge), *limited, *services)
+        lessons = [self.lessons.digest] if self.lessons else []
+        whole = (self.checks, self.judge and judges.identity(self.judge), *limited, *services, *lessons)
         return f"{criteria_fingerprint(self.checks)}-{_hash(ascii(whole))}"
 
     @property
@@ -124,6 +141,7 @@ class Checker:
             "sensitive": masking.rules,
             "quoted": tuple(masking.quoted),
             "store_text": self.store_text,
+            "criteria": self.criteria,
         }
         case = masking.with_known_values(case)
         if not self.shadow:

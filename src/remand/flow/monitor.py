@@ -139,6 +139,7 @@ class Shadow(Watcher):
             self.checker.version,
             observation.masking.rules,
             policy_name=self.checker.policy_name,
+            criteria=self.checker.criteria,
             action=None if verdict else "watch",
             may_wait=False,
             **observation.details,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -65,6 +66,7 @@ class RequestRecord:
     ) -> None:
         self.id = os.urandom(16).hex()
         self.withheld: list[Withheld] = []
+        self._started = time.time()
         self._checker = checker
         self._masking = masking
         self._journal = journal
@@ -128,6 +130,5 @@ class RequestRecord:
             self._report(held.draft.case, copy, has_output=False, action="approve", **last)
 
     def _report(self, case: Case, verdict: Verdict, **details: Any) -> None:
-        self._checker.report(
-            case, verdict, masking=self._masking, request=self.id, **self._place(case), **details
-        )
+        fields = {"request": self.id, "started": self._started, **self._place(case), **details}
+        self._checker.report(case, verdict, masking=self._masking, **fields)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from time import time
 from typing import Literal, NamedTuple, Protocol
@@ -60,7 +61,7 @@ class Entry:
     blame: str | None = None  # why that step was blamed, or why none could be
     shadow_of: str | None = None  # the id of the live verdict that a shadow policy's belongs to
     approved: bool | None = None  # the answer, where `Approve` asked
-    approver: str | None = None  # the name of the function that it asked
+    approver: str | None = None  # the person who answered, or else the function that it asked
     ending: ReplyEnding | None = None  # on the last entry of a request
     may_wait: bool = True  # whether the recorder may slow the caller; never a monitor's or a shadow's
     request: str | None = None  # the id that the entries of one guarded request share
@@ -70,6 +71,8 @@ class Entry:
     error: str | None = None  # the class of the exception that ended it
     quoted: tuple[SensitiveRule, ...] = ()  # finds what `Redact` masked on a judge's word
     store_text: bool = True  # whether the guard lets judged text be kept
+    started: float | None = None  # when the request began
+    criteria: Mapping[str, str] = field(default_factory=dict)  # the owner's words, by the name of the check
 
     @property
     def outcome(self) -> str:
@@ -93,3 +96,12 @@ class VerdictsLost(RemandError):
 class Recorder(Protocol):
     def write(self, entry: Entry) -> None:
         """Take the entry without raising. It may keep the caller waiting only if `entry.may_wait`."""
+
+
+class _NoLog:
+    def write(self, entry: Entry) -> None:
+        pass
+
+
+# The `record` of a guard whose actions won't run, or that gets its log later, so that `Approve()` needs none.
+NO_LOG: Recorder = _NoLog()

@@ -12,12 +12,12 @@ from typing import TYPE_CHECKING, cast
 from remand.case import Case
 from remand.checks.masking import Mask
 from remand.errors import ConfigError, require
-from remand.records.entry import Entry, Recorder, VerdictsLost
+from remand.records.entry import NO_LOG, Entry, Recorder, VerdictsLost
 
 if TYPE_CHECKING:
     from remand.records.log import VerdictLog
 
-__all__ = ["VerdictsLost", "commit", "recorder_for", "report", "wait_for_room"]
+__all__ = ["VerdictsLost", "commit", "has_log", "recorder_for", "report", "wait_for_room"]
 
 ROOM_POLL_SECONDS = 0.05
 
@@ -26,7 +26,7 @@ logger = logging.getLogger("remand")
 
 def recorder_for(record: str | Recorder | None, store_text: bool) -> Recorder | None:
     """The verdict log at a URL, or the caller's own recorder."""
-    if record is None:
+    if record is None or record is NO_LOG:
         return None
     if isinstance(record, str | os.PathLike):
         require("log", "sqlalchemy", "alembic")
@@ -38,6 +38,11 @@ def recorder_for(record: str | Recorder | None, store_text: bool) -> Recorder | 
     if not store_text and getattr(record, "store_text", True):
         raise ConfigError("store_text=False needs a URL as record, or a VerdictLog that was given it")
     return record
+
+
+def has_log(recorder: Recorder | None) -> bool:
+    """Whether it writes to a verdict log, and not only to something of the caller's own."""
+    return hasattr(recorder, "database")
 
 
 def commit(recorder: Recorder | None) -> None:

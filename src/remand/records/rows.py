@@ -15,7 +15,7 @@ from remand.case import PARTS, Case
 from remand.errors import CaseError
 from remand.records.entry import PLAIN_FIELDS, UNJUDGED, Entry
 from remand.records.masked import masked
-from remand.records.search import terms
+from remand.records.search import terms, wording_id
 from remand.verdict import Verdict
 
 Row = dict[str, Any]
@@ -39,7 +39,11 @@ def row_for(entry: Entry, store_text: bool) -> Row:
         "time": datetime.fromtimestamp(entry.time, UTC),
         "tags": dict(verdict.tags) or None,
         "traffic": entry.shadow_of is None and not is_unchecked_step,
-        "checks": _checks_json(tuple((finding.check, finding.outcome) for finding in verdict.findings)),
+        "checks": _checks_json(
+            tuple((f.check, f.outcome, entry.criteria.get(f.check)) for f in verdict.findings)
+        ),
+        "criteria": dict(entry.criteria) or None,
+        "started": entry.started and datetime.fromtimestamp(entry.started, UTC),
         "label": None,
         "images": sum(len(entry.case.images(part)) for part in PARTS),
         "fault_masked": bool(failed & sensitive),
@@ -74,8 +78,12 @@ def time_of(moment: datetime) -> datetime:
 
 
 @lru_cache(1024)
-def _checks_json(outcomes: tuple[tuple[str, str], ...]) -> str:
-    return json.dumps([{"check": check, "outcome": outcome} for check, outcome in outcomes])
+def _checks_json(outcomes: tuple[tuple[str, str, str | None], ...]) -> str:
+    checks = []
+    for check, outcome, words in outcomes:
+        wording = {"wording": wording_id(words)} if words else {}
+        checks.append({"check": check, "outcome": outcome, **wording})
+    return json.dumps(checks)
 
 
 def _scores_only(entry: Entry) -> Row:

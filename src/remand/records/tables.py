@@ -54,9 +54,28 @@ verdicts = sa.Table(
     sa.Column("delivered", sa.Text),
     sa.Column("withheld", sa.JSON(none_as_null=True)),
     sa.Column("error", sa.Text),
-    # The migration limits these two to the rows that have such a value.
+    sa.Column("note", sa.Text),  # why the label was given
+    sa.Column("started", sa.DateTime(timezone=True)),  # when the request began
+    sa.Column("criteria", sa.JSON(none_as_null=True)),  # the owner's words, by the name of the check
+    # The migrations limit these three to the rows that have such a value.
+    sa.Index("remand_requests", "request"),
     sa.Index("remand_policy_names", "policy_name"),
     sa.Index("remand_shadows", "shadow_of", "outcome", "policy_name"),
+)
+
+# Explained in approvals.py.
+approvals = sa.Table(
+    "remand_approvals",
+    metadata,
+    sa.Column("id", sa.Text, primary_key=True),
+    sa.Column("key", sa.Text, unique=True),  # a hash of what is asked for; null once it is used
+    sa.Column("state", sa.Text, nullable=False),
+    sa.Column("time", sa.DateTime(timezone=True), nullable=False),
+    sa.Column("expires", sa.DateTime(timezone=True), nullable=False, index=True),
+    sa.Column("policy_name", sa.Text),
+    sa.Column("tags", sa.JSON(none_as_null=True)),
+    sa.Column("approver", sa.Text),
+    sa.Column("shown", sa.JSON(none_as_null=True)),  # what the approver reads; null once answered
 )
 
 # The next three are explained in totals.py.
