@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import copy
 import inspect
-from collections.abc import Iterable, Sequence
+import logging
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
 from typing import Any, ClassVar, Literal, Self
 
 from remand.budget import Budget
@@ -18,6 +20,22 @@ from remand.verdict import Finding, Span
 
 DEFAULT_THRESHOLD = 70
 MAX_REPEATED = 300  # characters of the owner's words; a longer rubric is only pointed to
+
+# What may stand before a tool's own name: nothing, or a server's name, as in mcp__pay__ or in pay/.
+_SERVER_PREFIXES = ("", "*__", "*[./:]")
+
+logger = logging.getLogger("remand")
+
+
+def tool_matches(patterns: Iterable[str], name: str) -> bool:
+    """Whether any pattern names this tool, alone or under a server's prefix. `*` stands for any text."""
+    for pattern in patterns:
+        if "*" not in pattern and not name.endswith(pattern):
+            continue
+        only_stars = pattern.replace("[", "[[]").replace("?", "[?]")
+        if any(fnmatchcase(name, prefix + only_stars) for prefix in _SERVER_PREFIXES):
+            return True
+    return False
 
 
 def brief(wording: str, instead: str) -> str:
@@ -70,6 +88,8 @@ class Check:
             if "tools" not in self.parts:
                 raise ConfigError('a check with `tools` reads tool calls, so its `on` must include "tools"')
             object.__setattr__(self, "tools", names)
+        self._warned_of: set[str]
+        self.__dict__["_warned_of"] = set()  # shared with the copies that `but` makes
 
     @property
     def demand(self) -> str:
@@ -85,7 +105,29 @@ class Check:
 
     def calls(self, case: Case) -> list[ToolCall]:
         """The case's tool calls that this check is about."""
-        return [call for call in case.own_calls if self.tools is None or call.name in self.tools]
+        return [call for call in case.own_calls if self.reads_call(call)]
+
+    def reads_call(self, call: ToolCall) -> bool:
+        return self.tools is None or tool_matches(self.tools, call.name)
+
+    @property
+    def tools_named(self) -> Sequence[str]:
+        """Every tool that its settings name."""
+        return self.tools or ()
+
+    def warn_of_unknown_tools(self, case: Case) -> None:
+        """Warn, once, of a name that fits none of the offered tools. A misspelt one would guard nothing."""
+        if not case.tool_specs:
+            return
+        for pattern in self.tools_named:
+            offered = (spec["name"] for spec in case.tool_specs)
+            if pattern not in self._warned_of and not any(tool_matches([pattern], each) for each in offered):
+                self._warned_of.add(pattern)
+                logger.warning(
+                    "the check %s names the tool %r, which fits none of the tools that the model is offered",
+                    self.name or self.kind,
+                    pattern,
+                )
 
     def texts_of(self, case: Case, part: Part) -> Sequence[str]:
         """What this check reads of one part."""
@@ -163,6 +205,8 @@ class Question(Check):
 
     # Whether a reason is wanted on a pass too. The guard sets it.
     explain: bool = field(default=False, init=False, repr=False, compare=False)
+    # What `calibrate` taught each judge about this check, by the judge's key. The guard sets it.
+    lessons: Mapping[str, Any] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     @property
     def rubric(self) -> str:
@@ -196,6 +240,11 @@ class Question(Check):
 @dataclass(frozen=True, kw_only=True)
 class RuleCheck(Check):
     """A check that runs in process, before anything is paid for."""
+
+    # Whether it is given all calls of the turn, and not only those that its `tools` name.
+    reads_other_calls: ClassVar[bool] = False
+    # Whether it is given the values that `Redact` hides from the model and the judge.
+    reads_real_values: ClassVar[bool] = False
 
     def reads_aside(self, aside: Aside) -> bool:
         """A model that thinks "I must not name Acme" has done nothing wrong."""

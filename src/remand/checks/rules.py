@@ -37,7 +37,7 @@ class Forbid(TextRule):
         from remand.checks.finders.patterns import Pattern
 
         super().__post_init__()
-        _valid_reason(self.reason)
+        valid_reason(self.reason)
         patterns = [Pattern(pattern) for pattern in listed(self.pattern)]
         if not patterns:
             raise ConfigError("forbid needs a pattern")
@@ -74,7 +74,7 @@ class Rule(RuleCheck):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        _valid_reason(self.reason)
+        valid_reason(self.reason)
         if not callable(self.fn):
             raise ConfigError(f"Rule needs a function of the case, not {self.fn!r}")
         if inspect.iscoroutinefunction(self.fn) or inspect.isasyncgenfunction(self.fn):
@@ -138,6 +138,6 @@ def _is_boolean(value: Any) -> bool:
     return isinstance(value, bool) or (getattr(value, "shape", None) == () and isinstance(value.item(), bool))
 
 
-def _valid_reason(reason: Any) -> None:
+def valid_reason(reason: Any) -> None:
     if not isinstance(reason, str | None):
         raise ConfigError(f"a rule's reason must be text, not {reason!r}")

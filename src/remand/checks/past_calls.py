@@ -1,0 +1,79 @@
+"""The tool calls that a conversation has made so far, and what they returned."""
+
+from __future__ import annotations
+
+from collections import defaultdict, deque
+from collections.abc import Iterator
+from typing import Any
+
+from remand.case import Case
+from remand.messages import Message, ToolCall
+
+
+def exchanges(case: Case) -> tuple[list[tuple[str, Message]], list[ToolCall]]:
+    """Each result with its tool's name, oldest first; and the calls of the last turn that have none yet.
+
+    Only a tool's message is a result, so a user who types one gains nothing.
+    """
+    names: dict[str, str] = {}  # by call id; some servers use the same ids in every turn
+    waiting: dict[str | None, deque[ToolCall]] = defaultdict(deque)
+    results = []
+    previous_role = None
+    for message in case.messages:
+        if message.role == "tool":
+            answered = _take(waiting, message)
+            name = answered.name if answered else names.get(message.tool_call_id or "", message.name)
+            if name:
+                results.append((name, message))
+        elif message.role == "assistant":
+            if previous_role != "assistant":
+                waiting.clear()
+            for call in message.tool_calls:
+                waiting[call.id].append(call)
+                if call.id:
+                    names[call.id] = call.name
+        previous_role = message.role
+    is_under_way = previous_role in ("assistant", "tool")
+    return results, [call for calls in waiting.values() for call in calls] if is_under_way else []
+
+
+def _take(waiting: dict[str | None, deque[ToolCall]], result: Message) -> ToolCall | None:
+    """The call that a result answers: by its id or, with none, by the tool's name and then by order."""
+    calls = waiting[result.tool_call_id]
+    for index, call in enumerate(calls):
+        if result.tool_call_id or result.name in (None, call.name):
+            del calls[index]
+            return call
+    return None
+
+
+def earlier_calls(case: Case) -> Iterator[ToolCall]:
+    """The calls in the history that were not blocked."""
+    itself = announced_call(case)
+    for message in case.messages:
+        if message.role == "assistant":
+            for call in message.tool_calls:
+                if call is not itself and call.id not in case.blocked_calls:
+                    yield call
+
+
+def announced_call(case: Case) -> ToolCall | None:
+    """A tool that is about to run is judged on a history that ends with the model's request to run it."""
+    if len(case.own_calls) != 1:
+        return None
+    own = case.own_calls[0]
+    _, unanswered = exchanges(case)
+    return next((call for call in reversed(unanswered) if _is_same(call, own)), None)
+
+
+def _is_same(asked: ToolCall, run: ToolCall) -> bool:
+    if asked.name != run.name or run.id not in (None, asked.id):
+        return False
+    return _is_within(asked.arguments, run.arguments)
+
+
+def _is_within(asked: Any, given: Any) -> bool:
+    """A function adds its defaults to the arguments that the model wrote."""
+    if isinstance(asked, dict) and isinstance(given, dict):
+        return all(key in given and given[key] == value for key, value in asked.items())
+    return bool(asked == given)
