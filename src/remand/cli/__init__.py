@@ -26,6 +26,7 @@ COMMANDS = (
     "calibrate",
     "learn",
     "serve",
+    "mcp",
     "prune",
 )
 

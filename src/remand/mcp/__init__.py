@@ -1,0 +1,1 @@
+"""`remand mcp`: a guard between an MCP client and its server."""

@@ -1,0 +1,120 @@
+"""Screening what a server sends, each message in a flow of its own."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from remand.apis.json_tools import Json, omit
+from remand.case import Case
+from remand.checks.base import Check
+from remand.flow.check_list import narrowed
+from remand.flow.flow import Flow
+from remand.flow.masking import Masking
+from remand.guard import Guard
+from remand.mcp.content import BrokenByMask, Passage, masked, passages_in
+from remand.messages import Aside, Message, ToolCall
+from remand.values import as_text
+from remand.verdict import Finding, Rejected, Usage, Verdict
+
+
+class Refused(Exception):
+    """Something did not get through. The message says why, in words that a model may read."""
+
+    def __init__(self, reason: str, verdict: Verdict | None = None, fallback: Any = None) -> None:
+        super().__init__("\n".join(filter(None, (reason, as_text(fallback)))))
+        self.verdict = verdict
+
+
+class Screening:
+    """`masking` lasts as long as the connection, so that a mask in one result is known in a later call."""
+
+    def __init__(self, guard: Guard, masking: Masking) -> None:
+        self.reads_tools = bool(narrowed(guard.checks, ["tool_specs"]))
+        self._guard = guard
+        self._masking = masking
+        self._on_context = narrowed(guard.checks, ["context"])
+        self._on_specs = narrowed(guard.checks, ["tool_specs"])
+
+    async def result(self, result: Json, call: ToolCall) -> Json:
+        """A tool's result, a resource or a prompt, as the client may have it. Raises `Refused`."""
+        return await self._message(result, call)
+
+    async def notice(self, message: Json) -> Json:
+        """As `result`, for a message that is too frequent to log when rules alone have passed it."""
+        return await self._message(message, None)
+
+    async def passes_together(self, entries: Sequence[Any]) -> bool:
+        """Whether one verdict clears all the entries of a list."""
+        if not self._on_context:
+            return True
+        case = self._case(passages_in({"contents": list(entries)}), None)
+        verdict = await self._guard.checker.verdict(case, self._on_context, masking=self._masking)
+        if verdict.usage != Usage():
+            self._guard.checker.report(case, verdict, masking=self._masking, has_output=False)
+        return bool(verdict)
+
+    async def tool(self, tool: Json) -> None:
+        """Raises `Refused` if the model must not be shown this definition."""
+        if self._on_specs:
+            schema = omit(tool, "name", "description", "icons")
+            spec = {"name": tool["name"], "description": tool.get("description"), "schema": schema}
+            await self._screen(Case(tool_specs=[spec]), self._on_specs, logs_pass=False)
+
+    async def instructions(self, text: str) -> str:
+        """A server's instructions give orders as a tool's description does, so they are read as one."""
+        on_specs = {check.name for check in self._on_specs if check.fails_whole_text}
+        on_context = [check for check in self._on_context if check.name not in on_specs]
+        taken = {check.name for check in on_context}
+        checks = [*on_context, *(check for check in self._on_specs if check.name not in taken)]
+        if not checks:
+            return text
+        case = Case(context=[text], tool_specs=[{"name": "instructions", "description": text}])
+        return (await self._screen(case, checks, logs_pass=False)).redactions.apply(text)
+
+    async def _message(self, message: Json, call: ToolCall | None) -> Json:
+        if not self._on_context or not (passages := passages_in(message)):
+            return message
+        flow = await self._screen(self._case(passages, call), self._on_context, logs_pass=call is not None)
+        try:
+            return masked(message, flow.redactions.apply) if flow.redactions else message
+        except BrokenByMask:
+            raise Refused("Masking would break its structure.") from None
+
+    def _case(self, passages: Sequence[Passage], call: ToolCall | None) -> Case:
+        details = tuple(Aside(("context",), "detail", str(text)) for text, is_detail in passages if is_detail)
+        contents = [content for content, is_detail in passages if not is_detail]
+        if call is None:
+            return Case(context=contents, asides=details)
+        text = contents.pop(0) if contents and isinstance(contents[0], str) else ""
+        result = Message("tool", str(text), attachments=tuple(contents), tool_call_id=call.id, name=call.name)
+        return Case(history=[Message("assistant", tool_calls=(call,)), result], asides=details)
+
+    async def _screen(self, case: Case, checks: Sequence[Check], *, logs_pass: bool) -> Flow:
+        flow = self._guard.flow(case, checks=checks, masking=self._masking)
+        try:
+            with flow:
+                is_admitted = await flow.screen()
+                failure = flow.result.verdict
+                if is_admitted and (logs_pass or failure is not None or flow.unreported_usage != Usage()):
+                    await flow.settle(flow.evidence)  # there is no output; this puts the pass on record
+        except Rejected as rejected:
+            raise self._refused(rejected.verdict) from None
+        if not is_admitted:
+            raise self._refused(failure, flow.result.output)
+        if any(each.whole for each in flow._record.withheld):
+            raise self._refused(failure)
+        return flow
+
+    def _refused(self, verdict: Verdict | None, fallback: Any = None) -> Refused:
+        assert verdict is not None
+        return Refused(" ".join(map(self._reason, verdict.deciding)), verdict, fallback)
+
+    def _reason(self, finding: Finding) -> str:
+        """A judge's reason may quote the very text that is withheld, so it goes only to the log."""
+        check = next(check for check in self._guard.checks if check.name == finding.check)
+        is_our_wording = check in self._guard.checker.sensitive or finding.cause == "unsupported"
+        may_repeat = finding.judge == "rule" and (is_our_wording or getattr(check, "reason", None))
+        outcome = f"could not be judged ({finding.cause})" if finding.cause else "did not pass"
+        sentence = f"It {outcome} {'by' if finding.cause else 'the check'} {finding.check}."
+        return f"{sentence} {finding.justification}" if may_repeat else sentence
