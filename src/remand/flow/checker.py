@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Any
 
 from remand.budget import Budget
 from remand.case import Case
+from remand.checks.criteria import Grounded
 from remand.checks.base import Check, Question, RuleCheck, SensitiveRule, Service, valid_threshold
 from remand.checks.criteria import Criterion
 from remand.checks.fingerprints import criteria_fingerprint
@@ -143,7 +144,7 @@ class Checker:
             "store_text": self.store_text,
             "criteria": self.criteria,
         }
-        case = masking.with_known_values(case)
+        case = masking.with_known_values(case).against_sources()
         if not self.shadow:
             case = _with_asides_read(case, self.checks)
         entry = Entry(case, verdict, **ours | details)
@@ -201,8 +202,14 @@ class Checker:
         without_reference = case if case.reference is None else case.replace(reference=None)
         calls = [_inspect(check, without_reference, budget) for check in checks if isinstance(check, Service)]
         questions = [check for check in checks if isinstance(check, Question)]
-        for shown, needs_reference in ((without_reference, False), (case, True)):
-            asked = [question for question in questions if question.needs_reference == needs_reference]
+        # So would an earlier step's claim, so in a chain `Grounded` is shown only the sources.
+        sourced = [each for each in questions if case.sources is not None and isinstance(each, Grounded)]
+        others = [each for each in questions if each not in sourced]
+        for shown, asked in (
+            (without_reference.against_sources(), sourced),
+            (without_reference, [each for each in others if not each.needs_reference]),
+            (case, [each for each in others if each.needs_reference]),
+        ):
             if self.judge and asked:
                 calls.append(judges.consult(self.judge, shown, asked, budget))
         if len(calls) == 1:
@@ -278,6 +285,8 @@ def _run_in_process(
 
 def decide_in_process(check: Check, case: Case) -> Finding | Check:
     """The finding if it can be had for free; otherwise the question or service to ask."""
+    if isinstance(check, Grounded):
+        case = case.against_sources()
     if isinstance(check, RuleCheck):
         if check.tools is not None:
             case = case.replace(tool_calls=check.calls(case))
