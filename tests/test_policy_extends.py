@@ -44,7 +44,7 @@ explain: true
 checks:
   - It is in French
   - criterion: {text: It is very short, name: Short}
-  - no_competitors: [Globex]
+  - no_competitors: {names: [Globex], name: no_competitors}
   - criterion: {text: The reply is polite, threshold: 95}
 """
     guard = Guard.from_file(folder(_base=BASE, acme=tenant) / "acme.yaml")

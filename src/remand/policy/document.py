@@ -14,6 +14,7 @@ from typing import Any
 from ruamel.yaml import YAML
 from ruamel.yaml.error import MarkedYAMLError
 from ruamel.yaml.scalarbool import ScalarBoolean
+from ruamel.yaml.scalarstring import FoldedScalarString, LiteralScalarString
 
 from remand.errors import ConfigError
 
@@ -95,8 +96,9 @@ class Document:
         except RecursionError:
             raise PolicyError(f"{path}: {TOO_DEEP}") from None
 
-    def error(self, location: Location, reason: object) -> PolicyError:
-        return PolicyError(f"{self.path}:{self._line(location)}: {reason}")
+    def error(self, location: Location, reason: object, line_in_text: int | None = None) -> PolicyError:
+        """`line_in_text` is the line at fault, from 1, within the text at that location."""
+        return PolicyError(f"{self.path}:{self._line(location, line_in_text)}: {reason}")
 
     @contextlib.contextmanager
     def at(self, *location: str | int) -> Iterator[None]:
@@ -108,7 +110,7 @@ class Document:
         except ConfigError as error:
             raise self.error(location, error) from None
 
-    def _line(self, location: Location) -> int:
+    def _line(self, location: Location, line_in_text: int | None) -> int:
         """A short form leaves steps of the location out, so a step that is not in the file is skipped."""
         line: int = self._root.lc.line
         node = self._root
@@ -117,6 +119,8 @@ class Document:
             if holder is not None:
                 line = (holder.lc.data or {}).get(key, [holder.lc.line])[0]
                 node = holder[key]
+        if line_in_text and isinstance(node, LiteralScalarString | FoldedScalarString):
+            line += line_in_text  # a block starts on the line after its key
         return line + 1
 
     def _plain(self, node: Any, location: Location) -> Any:

@@ -6,7 +6,7 @@ import io
 import json
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -33,12 +33,14 @@ def edited_policy(
 ) -> str:
     """The text of a policy, or of an empty one, after these changes and as it must read at `destination`.
 
-    `settings` are top-level keys, with paths from the working directory. `thresholds` go by check name.
+    `settings` are top-level keys, with a judge's paths from the working directory and others from
+    `destination`. `thresholds` go by check name.
     """
     written = PolicyReader(dict).written_checks(path) if path else []
     policy = load_document(path) if path else CommentedMap()
     if path:
-        _move_paths(policy, path.parent, destination.parent)
+        replaced = [name for name, value in (settings or {}).items() if value is not None]
+        _move_paths(policy, path.parent, destination.parent, replaced)
     for name, value in (settings or {}).items():
         if value is not None:
             _put(policy, name, _moved_judge(value, Path(), destination.parent) if name == "judge" else value)
@@ -179,15 +181,15 @@ def _moved_judge(judge: Any, home: Path, new_home: Path) -> Any:
     return judge
 
 
-def _move_paths(policy: CommentedMap, home: Path, new_home: Path) -> None:
+def _move_paths(policy: CommentedMap, home: Path, new_home: Path, replaced: Collection[str]) -> None:
     def move(holder: Any, name: str) -> str | None:
         if not isinstance(holder, dict) or not isinstance(holder.get(key := _key(holder, name)), str):
             return None
         moved = holder[key] = _moved(holder[key], home, new_home)
         return moved
 
-    for name in ("extends", "shadow"):
-        moved = move(policy, name)
+    for name in ("extends", "shadow", "lessons"):
+        moved = None if name in replaced else move(policy, name)
         if moved and not (new_home / moved).resolve().is_relative_to(new_home.resolve()):
             raise ConfigError(f"`{name}` can't lead outside a policy's folder, so write this one into {home}")
     if (key := _key(policy, "judge")) in policy:

@@ -24,13 +24,13 @@ from pydantic import (
 from remand.case import PARTS
 from remand.checks.kinds import CHECKS
 from remand.errors import ConfigError, unknown
-from remand.flow.actions import Allow, Fallback, Recheck, Redact, Retry
+from remand.flow.actions import Allow, Approve, Fallback, Recheck, Redact, Retry
 from remand.policy.document import key_in
-from remand.policy.spelling import Spec, Unchecked, expecting, of_type, with_proper_keys
+from remand.policy.spelling import Spec, Unchecked, expecting, of_type, unquoted, with_proper_keys
 from remand.policy.when import When
 
-ACTIONS = {action.kind: action for action in (Retry, Redact, Recheck, Fallback, Allow)}
-PYTHON_ONLY = ("client", "api_key")
+ACTIONS = {action.kind: action for action in (Retry, Redact, Recheck, Approve, Fallback, Allow)}
+PYTHON_ONLY = ("client", "api_key", "fn")
 
 Score = Annotated[float, Field(ge=0, le=100)]
 PolicyPath = Annotated[str, expecting(str, "the path of a policy")]
@@ -38,8 +38,9 @@ PolicyPath = Annotated[str, expecting(str, "the path of a policy")]
 
 def _when(written: Any) -> When:
     conditions = of_type(written, dict, "conditions such as {cause: outage}")
-    names = [field.name for field in dataclasses.fields(When)]
-    return When(**with_proper_keys(conditions, names, "condition"))
+    types = get_type_hints(When)
+    given = with_proper_keys(conditions, types, "condition")
+    return When(**{name: unquoted(value, types[name]) for name, value in given.items()})
 
 
 def _conditions(when: When) -> dict[str, Any]:

@@ -27,22 +27,24 @@ def final_names(checks: Sequence[Check]) -> list[str]:
 
 
 def merged_checks(inherited: Sequence[WrittenCheck], own: Sequence[WrittenCheck]) -> list[WrittenCheck]:
-    """A check takes the place of the inherited one of its name, and is otherwise added.
-
-    A criterion with no name is known by its text, since its default name says only where it stands.
-    """
+    """Checks are added, so that no inherited one is lost by accident. One replaces another by name."""
     base = [written.check for written in inherited]
     place_by_name = {name.casefold(): place for place, name in enumerate(final_names(base))}
-    place_by_text = {check.text: place for place, check in enumerate(base) if isinstance(check, Criterion)}
     merged = list(inherited)
-    for written, name in zip(own, final_names([written.check for written in own]), strict=True):
+    for written in own:
         check = written.check
-        if isinstance(check, Criterion) and not check.name:
-            place = place_by_text.get(check.text)
+        if check.name:
+            place = place_by_name.get(check.name.casefold())
         else:
-            place = place_by_name.get(name.casefold())
+            place = next((place for place, each in enumerate(base) if _restates(check, each)), None)
         if place is None or merged[place] is not inherited[place]:
             merged.append(written)
         else:
             merged[place] = replace(written, check=check.but(name=check.name or base[place].name))
     return merged
+
+
+def _restates(check: Check, inherited: Check) -> bool:
+    """Whether it is the same check again. A criterion is known by its words, so its threshold may differ."""
+    threshold = check.threshold if isinstance(check, Criterion) else inherited.threshold
+    return check == inherited.but(name="", threshold=threshold)

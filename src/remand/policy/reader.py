@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from remand.checks.cel import ExpressionError
 from remand.errors import ConfigError
 from remand.flow.actions import Action, Recheck
 from remand.judges.cascade import Cascade, as_judge
@@ -17,10 +18,11 @@ from remand.policy.document import Document, Location
 from remand.policy.entries import Entry
 from remand.policy.extending import WrittenCheck, merged_checks
 from remand.policy.spec import CascadeSpec, HostedJudgeSpec, JudgeList, PanelSpec, PolicySpec
+from remand.records.entry import NO_LOG
 
 MAX_DEPTH = 20  # files that lead to one another
 
-_PLAIN_KEYS = ("threshold", "timeout", "explain", "record", "store_text")
+_PLAIN_KEYS = ("threshold", "timeout", "explain", "parallel_screening", "record", "store_text")
 _LOG_KEYS = ("record", "store_text")
 
 Settings = dict[str, Any]  # arguments of `Guard`
@@ -72,7 +74,7 @@ class PolicyReader:
     def written_checks(self, path: Path) -> list[WrittenCheck]:
         """A policy's checks, the inherited ones too. Nothing else of it is built."""
         trail = _Trail(_resolved(path.parent))
-        settings = self._settings(Document(path), trail, ("judge", "on_fail", "shadow"), {})
+        settings = self._settings(Document(path), trail, ("judge", "on_fail", "shadow", "lessons"), {})
         return list(settings.get("checks", ()))
 
     def _arguments(
@@ -100,6 +102,11 @@ class PolicyReader:
         if "shadow" in spec.given:
             with document.at("shadow"):
                 own["shadow"] = self._shadow(spec.shadow, document, trail, overrides) if spec.shadow else None
+        if "lessons" in spec.given:
+            with document.at("lessons"):
+                own["lessons"] = (
+                    self._path("lessons", spec.lessons, document, trail.folder) if spec.lessons else None
+                )
         if spec.extends is None:
             return own
         with document.at("extends"):
@@ -110,21 +117,26 @@ class PolicyReader:
                 own["checks"] = merged_checks(inherited.get("checks", ()), own["checks"])
         return inherited | own
 
-    def _follow(
-        self, key: str, name: str, source: Document, visited: Sequence[Path], folder: Path | None
-    ) -> Document:
-        """The file that a policy names."""
+    def _path(self, key: str, name: str, source: Document, folder: Path | None) -> Path:
+        """Where a file that a policy names is."""
         path = source.path.parent / name
         target = _resolved(path)
         self._on_read(path)
         if folder and not target.is_relative_to(folder):
             raise ConfigError(f"{key} can't name a file outside the policy's folder, as {name} is")
-        if target in visited:
+        if not target.is_file():
+            raise ConfigError(f"{key} names {path}, but there is no such file")
+        return path
+
+    def _follow(
+        self, key: str, name: str, source: Document, visited: Sequence[Path], folder: Path | None
+    ) -> Document:
+        """The policy that a policy names."""
+        path = self._path(key, name, source, folder)
+        if _resolved(path) in visited:
             raise ConfigError(f"{key} leads back to {path}, which makes a cycle")
         if len(visited) >= MAX_DEPTH:
             raise ConfigError(f"{key} is past the limit of {MAX_DEPTH} files that lead to one another")
-        if not target.is_file():
-            raise ConfigError(f"{key} names {path}, but there is no such file")
         if path not in self._documents:
             self._documents[path] = Document(path)
         return self._documents[path]
@@ -142,7 +154,7 @@ class PolicyReader:
         onward = _Trail(trail.folder, guards, not_inherited=("shadow",))
         arguments = self._arguments(document, onward, (*kept, *_LOG_KEYS), kept) | kept
         arguments.pop("shadow", None)  # it was followed only to find a cycle
-        return self._new_guard(**arguments)
+        return self._new_guard(**arguments, record=NO_LOG)
 
     def _action(self, entry: Entry, document: Document, index: int, trail: _Trail) -> Action:
         settings = entry.given
@@ -159,7 +171,7 @@ class PolicyReader:
         is_inside = _resolved(document.path).is_relative_to(trail.folder)
         folder = trail.folder if is_inside else _resolved(document.path.parent)
         onward = _Trail(folder, guards, not_inherited=("on_fail",))
-        return self._new_guard(**self._arguments(document, onward, ("shadow", *_LOG_KEYS), {}))
+        return self._new_guard(**self._arguments(document, onward, ("shadow", *_LOG_KEYS), {}), record=NO_LOG)
 
     def _judge(self, spec: Any, document: Document, location: Location) -> Any:
         def members(specs: list[Any], *key: str) -> list[Any]:
@@ -203,4 +215,8 @@ def with_folder(judge: str, home: Path, spell: Callable[[str], object]) -> str:
 
 def _check(entry: Entry, document: Document, index: int) -> WrittenCheck:
     with document.at("checks", index):
-        return WrittenCheck(entry.builds(**entry.given), entry, document.path, index)
+        try:
+            check = entry.builds(**entry.given)
+        except ExpressionError as error:
+            raise document.error(("checks", index, entry.builds.kind, "that"), error, error.line) from None
+    return WrittenCheck(check, entry, document.path, index)

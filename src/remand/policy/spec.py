@@ -42,6 +42,7 @@ _NAMED_JUDGE = Annotated[
         examples=["local", "bedrock:us.amazon.nova-lite-v1:0"],
     ),
 ]
+_Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max", "default"]
 
 
 class HostedJudgeSpec(Spec):
@@ -52,6 +53,7 @@ class HostedJudgeSpec(Spec):
     name: Annotated[str, expecting(str, "the judge's `name`", _NAMED_JUDGE)]
     max_tokens: Unchecked[int | None] = None
     temperature: Unchecked[float | None] = None
+    reasoning_effort: Unchecked[_Effort | None] = None
     region: Unchecked[str | None] = None
     profile: Unchecked[str | None] = None
     base_url: Unchecked[str | None] = None
@@ -110,8 +112,12 @@ def _version(version: Any) -> int:
     return VERSION
 
 
-def _shadow(written: Any) -> Any:
-    return written if written is False else of_type(written, str, "the path of a policy")
+def _path_or_false(wanted: str) -> PlainValidator:
+    """False switches off what a base policy names."""
+    return PlainValidator(
+        lambda written: written if written is False else of_type(written, str, wanted),
+        json_schema_input_type=str | Literal[False],
+    )
 
 
 Version = Annotated[int, PlainValidator(_version, json_schema_input_type=Literal[1])]
@@ -119,7 +125,8 @@ Threshold = Annotated[int | float, PlainValidator(valid_threshold, json_schema_i
 Seconds = Annotated[int | float, PlainValidator(valid_timeout, json_schema_input_type=PositiveFloat)]
 Switch = Annotated[bool, expecting(bool, "true or false")]
 DatabaseUrl = Annotated[str, expecting(str, "a database URL")]
-Shadow = Annotated[str | Literal[False], PlainValidator(_shadow, json_schema_input_type=str | Literal[False])]
+Shadow = Annotated[str | Literal[False], _path_or_false("the path of a policy")]
+Lessons = Annotated[str | Literal[False], _path_or_false("the path of a file of lessons")]
 
 
 class PolicySpec(Spec):
@@ -134,9 +141,11 @@ class PolicySpec(Spec):
     threshold: Threshold = Field(70, description="A score at or above it passes.")
     timeout: Seconds = Field(30, description="Seconds for one verdict.")
     explain: Switch = Field(False, description="True asks the judge for a reason on a pass too.")
+    parallel_screening: Switch = Field(False, description="True judges the input while the model writes.")
     checks: one_or_more(CheckSpec) = Field(default_factory=list)  # type: ignore[valid-type]
     on_fail: one_or_more(ActionSpec) = Field(default_factory=list)  # type: ignore[valid-type]
     shadow: Shadow = Field(False, description="A policy that judges the same outputs in the background.")
+    lessons: Lessons = Field(False, description="What `remand calibrate` learned from labels.")
     record: DatabaseUrl | None = Field(None, description="The verdict log's database URL.")
     store_text: Switch = Field(True, description="False keeps only scores in the log.")
 

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable
-from typing import Annotated, Any, ClassVar, TypeVar
+from types import UnionType
+from typing import Annotated, Any, ClassVar, TypeVar, Union, get_args, get_origin
 
 from pydantic import (
     BaseModel,
@@ -19,6 +21,9 @@ from remand.errors import ConfigError, unknown
 from remand.policy.document import key_in
 
 T = TypeVar("T")
+
+_NUMBER = re.compile(r"[+-]?[0-9]{1,18}(\.[0-9]+)?")
+_SWITCHES = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
 
 class WrongKey(ConfigError):
@@ -42,6 +47,30 @@ def with_proper_keys(mapping: dict[str, Any], valid: Iterable[str], what: str) -
     return proper
 
 
+def unquoted(value: Any, annotation: Any) -> Any:
+    """A number or a switch that is written as text, as templates and forms do, where the type wants one."""
+    wanted = _plain_types(annotation)
+    if isinstance(value, list) and (
+        item := next((get_args(t) for t in wanted if get_origin(t) is list), None)
+    ):
+        return [unquoted(each, item[0]) for each in value]
+    if not isinstance(value, str):
+        return value
+    if bool in wanted and value.strip().lower() in _SWITCHES:
+        return _SWITCHES[value.strip().lower()]
+    if str not in wanted and (int in wanted or float in wanted) and _NUMBER.fullmatch(value.strip()):
+        return float(value) if "." in value else int(value)
+    return value
+
+
+def _plain_types(annotation: Any) -> list[Any]:
+    if get_origin(annotation) is Annotated:
+        return _plain_types(get_args(annotation)[0])
+    if get_origin(annotation) in (Union, UnionType):
+        return [each for member in get_args(annotation) for each in _plain_types(member)]
+    return [annotation]
+
+
 class Spec(BaseModel):
     """A mapping in a policy file."""
 
@@ -52,7 +81,8 @@ class Spec(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _read_as_written(cls, written: Any) -> Any:
-        return cls.long_form(written)
+        types = {name: field.annotation for name, field in cls.model_fields.items()}
+        return {name: unquoted(value, types.get(name)) for name, value in cls.long_form(written).items()}
 
     @classmethod
     def long_form(cls, written: Any) -> dict[str, Any]:
