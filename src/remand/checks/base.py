@@ -117,7 +117,7 @@ class Check:
 
     def warn_of_unknown_tools(self, case: Case) -> None:
         """Warn, once, of a name that fits none of the offered tools. A misspelt one would guard nothing."""
-        if not case.tool_specs:
+        if not case.tool_specs or "tools" not in self.parts:
             return
         for pattern in self.tools_named:
             offered = (spec["name"] for spec in case.tool_specs)

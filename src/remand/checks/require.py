@@ -72,6 +72,11 @@ class Require(RuleCheck):
             *sorted(name for names in self._uses.values() for name in names if name),
         ]
 
+    def reads_earlier(self, tool: str) -> bool:
+        """Whether it may read the earlier calls of this tool, or their results."""
+        names = {name for names in self._uses.values() for name in names}
+        return None in names or tool_matches(filter(None, names), tool)
+
     def apply(self, case: Case) -> Finding:
         outcomes = list(self._not_passing(case))
         if broken := [call for call, error in outcomes if error is None]:
