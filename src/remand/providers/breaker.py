@@ -1,7 +1,8 @@
 """A circuit breaker: while an endpoint is down, callers are told so at once, and don't wait for it.
 
-The libraries for this count every call as a success or a failure. Here one verdict may make many calls,
-and a failure may say more about its caller than about the endpoint.
+The libraries for this count every call as a success or a failure. Here one request may make many calls,
+and a failure may say more about its caller than about the endpoint. So it takes several requests to open the
+circuit for everyone, and one request's failures open it for that request alone.
 """
 
 from __future__ import annotations
@@ -40,8 +41,9 @@ class CircuitBreaker:
         self._name = name
         self._background_probes = background_probes
         self._retries = Retries()
-        # The verdicts that failed in a row, each with the seconds that it waited. An error is infinite.
-        self._failures: dict[Budget, float] = {}
+        # The requests that failed in a row, with the seconds that their calls waited, longest first.
+        # An error counts as an infinite wait.
+        self._failures: dict[object, list[float]] = {}
         self._last_error = ""
         self._sizes: deque[int] = deque(maxlen=50)  # of the latest calls that worked
         self._next_probe = 0.0
@@ -62,13 +64,18 @@ class CircuitBreaker:
     def _is_open(self, budget: Budget) -> bool:
         """The timeouts of guards that allow little time say nothing to one that allows far more."""
         failures = self._failures
-        return len(failures) >= FAILURES_TO_OPEN and 2 * min(failures.values()) >= budget.remaining
+        of_all_requests = [waits[0] for waits in failures.values()]
+        of_this_request = failures.get(budget.request, [])
+        return any(
+            len(waits) >= FAILURES_TO_OPEN and 2 * min(waits) >= budget.remaining
+            for waits in (of_all_requests, of_this_request)
+        )
 
     async def _probe(self, send: Send, budget: Budget, size: int) -> Json | None:
         """Send the caller's request once, to learn whether the endpoint is back."""
         now = time.monotonic()
         self._next_probe = now + PROBE_EVERY
-        probe = self._try_once(send, Budget(budget.remaining * 0.95), size)
+        probe = self._try_once(send, Budget(budget.remaining * 0.95, request=budget.request), size)
         if not self._background_probes:
             reply = await probe
             self._next_probe = time.monotonic() + PROBE_EVERY
@@ -117,7 +124,9 @@ class CircuitBreaker:
 
     def _note_failure(self, budget: Budget, waited: float, error: str) -> None:
         was_open = len(self._failures) >= FAILURES_TO_OPEN
-        longest = sorted((self._failures | {budget: waited}).items(), key=lambda failure: -failure[1])
+        waits = sorted([*self._failures.get(budget.request, ()), waited], reverse=True)[:FAILURES_TO_OPEN]
+        failures = self._failures | {budget.request: waits}
+        longest = sorted(failures.items(), key=lambda failure: -failure[1][0])
         self._failures = dict(longest[:FAILURES_TO_OPEN])
         self._last_error = error
         if not was_open and len(self._failures) >= FAILURES_TO_OPEN:

@@ -16,6 +16,9 @@ _LANDMARK = re.compile(
 )
 _OBJECT_START = re.compile(r"""\{\s*(?:["'/]|\w+\s*:)""")
 _NUMBER = re.compile(r"\s*\d{1,3}(?:\.\d+)?\s*", re.ASCII)
+_ENDS_MID_SENTENCE = re.compile(r"""(?<!```json)(?<!```JSON)(?<=[^\W_])[ \t*`"'“(]*\Z""")
+_SCALE = re.compile(r"\b[01]\s*(?:-|–|to|and)\s*100\b")
+_RATING_WORDS = r"scor(?:e|es|ed|ing)|rat(?:e|es|ed|ing)|grade[sd]?|verdict|gives?|gets?|deserves?|earns?"
 _SCORE_KEYS = ("score", "answer_score")
 _REASON_KEYS = ("justification", "reason", "explanation")
 _CONFLICT = object()  # the value of a key that was given twice, with different values
@@ -36,6 +39,7 @@ class Answer(NamedTuple):
 class _Object(NamedTuple):
     fields: dict[str, Any]
     source: str
+    lead_in: str  # the prose since the object before it
 
 
 def read_answers(reply: str, names: Sequence[str], judged: str = "") -> dict[str, Answer]:
@@ -43,17 +47,57 @@ def read_answers(reply: str, names: Sequence[str], judged: str = "") -> dict[str
     if len(reply) > MAX_REPLY:
         raise UnreadableVerdict("was too long to be a verdict")
     entries: dict[str, list[dict[str, Any]]] = {}
-    for found in _final_objects(reply, judged):
+    objects, ending = _final_objects(reply, judged)
+    prose = "\n".join([*(found.lead_in for found in objects), ending])
+    for found in objects:
         given = _entries_by_check(found.fields, names)
         if not given and _has_key(found.source, ["score", *names]):
             raise UnreadableVerdict("scored something other than the checks")
+        is_as_asked = found.fields.keys() <= set(map(str.casefold, names)) and not _has_words(prose)
+        if not is_as_asked and _is_in(judged, given):
+            raise UnreadableVerdict("may only have quoted a score from the judged text")
+        if given and _ENDS_MID_SENTENCE.search(found.lead_in[-20:]):
+            raise UnreadableVerdict("had a score in the middle of a sentence, where it may be an example")
         for name, own in given.items():
             entries.setdefault(name, []).extend(own)
     if not entries:
         raise UnreadableVerdict(
             "held no verdict: the judge refused, or wrote prose" if reply.strip() else "was empty"
         )
-    return {name: _agreed_answer(own) for name, own in entries.items()}
+    answers = {name: _agreed_answer(own) for name, own in entries.items()}
+    scores = {answer.score for answer in answers.values()}
+    if scores != {None} and _scores_in_prose(prose, names) - scores:
+        raise UnreadableVerdict("gave one score in words and another in JSON")
+    return answers
+
+
+def _has_words(prose: str) -> bool:
+    return bool(re.search(r"\w", prose.lower().replace("```json", "")))
+
+
+def _is_in(judged: str, given: dict[str, list[dict[str, Any]]]) -> bool:
+    """Whether an object in the judged text has one of these scores, however it is spaced or escaped."""
+    for name, entries in given.items():
+        keys = "|".join(map(re.escape, (name, *_SCORE_KEYS)))
+        written = re.findall(
+            rf"[{{,](?:\W|\\n){{0,40}}(?:{keys})\W{{1,20}}(\d{{1,3}})\b", judged, re.IGNORECASE
+        )
+        if _agreed_answer(entries).score in map(int, written):
+            return True
+    return False
+
+
+def _scores_in_prose(prose: str, names: Sequence[str]) -> set[int]:
+    """The numbers that are offered as a score: "Score: 0", "I rate it 20", "10/100", or one on its own."""
+    labels = "|".join(map(re.escape, names))
+    forms = (
+        rf"\b(?:{_RATING_WORDS})\b(?:[^\w.]{{1,9}}[^\W\d]+){{0,3}}?[^\w.]{{1,9}}(\d{{1,3}})\b(?! [a-z]+s\b)",
+        rf"\b(?:{labels})[\s*`\"']{{0,9}}[:=][\s*]{{0,9}}(\d{{1,3}})\b",
+        r"\b(\d{1,3}) ?(?:/|out of) ?100?\b",
+        r"^[ *]{0,9}(\d{1,3})[ *.]{0,9}$",
+    )
+    text = _SCALE.sub("", prose)
+    return {int(found) for form in forms for found in re.findall(form, text, re.IGNORECASE | re.MULTILINE)}
 
 
 def _entries_by_check(fields: dict[str, Any], names: Sequence[str]) -> dict[str, list[dict[str, Any]]]:
@@ -95,19 +139,23 @@ def _valid_score(value: Any) -> int | None:
     return int(value) if type(value) in (int, float) and (value == 0 or 1 <= value <= 100) else None
 
 
-def _final_objects(reply: str, judged: str) -> list[_Object]:
-    """The outermost objects that are not drafts. Some servers leave out the tag that opens the reasoning."""
+def _final_objects(reply: str, judged: str) -> tuple[list[_Object], str]:
+    """The outermost objects that are not drafts, and the prose after the last.
+
+    Some servers leave out the tag that opens the reasoning.
+    """
     objects: list[_Object] = []
     ends_in_reasoning = False
-    position = 0
+    position = prose_start = 0
     while landmark := _LANDMARK.search(reply, position):
         position = landmark.end()
         if landmark["start"]:
-            position = _end_of_reasoning(reply, landmark)
+            position = prose_start = _end_of_reasoning(reply, landmark)
             ends_in_reasoning = True
         elif landmark["end"]:
             if not _may_be_quoted(reply, landmark.start(), judged):
                 objects.clear()
+                prose_start = position
             ends_in_reasoning = True
         elif _OBJECT_START.match(reply, landmark.start()):
             try:
@@ -118,11 +166,13 @@ def _final_objects(reply: str, judged: str) -> list[_Object]:
                     raise
                 position = ends[-1]  # it was a draft, which need not be whole
                 continue
-            objects.append(_Object(fields, reply[landmark.start() : position]))
+            start = landmark.start()
+            objects.append(_Object(fields, reply[start:position], reply[prose_start:start]))
+            prose_start = position
             ends_in_reasoning = False
     if ends_in_reasoning:
         raise UnreadableVerdict("held no verdict after its reasoning")
-    return objects
+    return objects, reply[prose_start:]
 
 
 def _end_of_reasoning(reply: str, start: re.Match[str]) -> int:
