@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Collection, Iterable
+from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
 from typing import Any, overload
 
-from remand.chain.blame import DidNotCauseTheFault
+from remand.chain.blame import Blame, DidNotCauseTheFault, blame_steps
 from remand.chain.runner import Runner
-from remand.chain.steps import ChainRun, Step
+from remand.chain.steps import ChainRun, Settings, Step, shared_masking
 from remand.checks.base import DEFAULT_THRESHOLD, Check, valid_threshold
+from remand.checks.criteria import Grounded
 from remand.errors import ConfigError, unknown
 from remand.flow.actions import OnFail, Rewind, actions_from, enforcement
 from remand.flow.checker import Checker, valid_timeout
@@ -62,9 +64,37 @@ class Chain:
         checks: str | Check | Iterable[str | Check] = (),
         on_fail: OnFail = None,
         pure: bool = False,
+        source: bool | None = None,
         name: str | None = None,
     ) -> Any:
-        """Add a sync or async function as a step. `pure` says that it has no side effects."""
+        """Add a sync or async function as a step.
+
+        `pure` says that it has no side effects. `source` says whether it fetches facts or makes claims.
+        """
+        settings = self.step_settings(checks=checks, on_fail=on_fail, pure=pure, source=source)
+
+        def add(function: Callable[..., Any]) -> Callable[..., Any]:
+            step = Step(name or function.__name__, function, settings)
+            if step.name in self._steps or step.name == "feedback":
+                raise ConfigError(f"the step name {step.name!r} is taken; give another with name=")
+            if len(self._steps) == MAX_STEPS:
+                raise ConfigError(f"a chain may have {MAX_STEPS} steps")
+            self._steps[step.name] = step
+            return function
+
+        return add if function is None else add(function)
+
+    def step_settings(
+        self,
+        *,
+        checks: str | Check | Iterable[str | Check] = (),
+        on_fail: OnFail = None,
+        pure: bool = False,
+        source: bool | None = None,
+    ) -> Settings:
+        """The settings of one step, with this chain's judge and log."""
+        if not isinstance(source, bool | None):
+            raise ConfigError(f"source must be True or False, not {source!r}")
         actions = self._on_fail if on_fail is None else actions_from(on_fail, in_chain=True)
         checker = Checker(
             checks,
@@ -81,23 +111,30 @@ class Chain:
             note_exists("repeater")
         if checker.checks and not checker.judge and any(isinstance(action, Rewind) for action in actions):
             checker.judge = as_judge(self._judge)
+        return Settings(checker, actions, pure, source)
 
-        def add(function: Callable[..., Any]) -> Callable[..., Any]:
-            step = Step(name or function.__name__, function, checker, actions, pure)
-            if step.name in self._steps or step.name == "feedback":
-                raise ConfigError(f"the step name {step.name!r} is taken; give another with name=")
-            if len(self._steps) == MAX_STEPS:
-                raise ConfigError(f"a chain may have {MAX_STEPS} steps")
-            self._steps[step.name] = step
-            return function
+    def blame(self, steps: Iterable[tuple[str, Any]]) -> Blame:
+        """Find the earliest of these `(name, output)` pairs whose claim its sources don't support.
 
-        return add if function is None else add(function)
+        The first is a source, and so is `Case(text, context=text)`. Raises `JudgeError` if one can't be judged.
+        """
+        return loop.run(self.ablame(steps))
+
+    async def ablame(self, steps: Iterable[tuple[str, Any]]) -> Blame:
+        """`blame`, for async code."""
+        masking = shared_masking(step.settings for step in self._steps.values())
+        return await blame_steps(self._grounding, masking, steps)
+
+    @cached_property
+    def _grounding(self) -> Checker:
+        return self.step_settings(checks=Grounded(), on_fail=[]).checker
 
     def warm(self) -> None:
         """Load models and rules now, and not in the first run."""
         for step in self._steps.values():
-            rewinds = any(isinstance(action, Rewind) for action in step.actions)
-            step.checker.warm([*step.checker.checks, *([DidNotCauseTheFault()] if rewinds else [])])
+            checker = step.settings.checker
+            rewinds = any(isinstance(action, Rewind) for action in step.settings.actions)
+            checker.warm([*checker.checks, *([DidNotCauseTheFault()] if rewinds else [])])
 
     def flush(self, timeout: float | None = None) -> bool:
         """Wait until every verdict is in the log. False if that fell short."""

@@ -5,20 +5,35 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Iterator
 from contextvars import ContextVar
+from dataclasses import dataclass
 
-_reasons: ContextVar[str | None] = ContextVar("remand_feedback", default=None)
+
+@dataclass
+class Feedback:
+    """What one call of a step is told. A step that asks for it is one that a model writes."""
+
+    reasons: str | None
+    was_read: bool = False
+
+
+_current: ContextVar[Feedback | None] = ContextVar("remand_feedback", default=None)
 
 
 def feedback() -> str | None:
     """Inside a step or a node: the judge's reasons on a retry or a rewind, and otherwise None."""
-    return _reasons.get()
+    given = _current.get()
+    if given is None:
+        return None
+    given.was_read = True
+    return given.reasons
 
 
 @contextlib.contextmanager
-def giving_feedback(reasons: str | None) -> Iterator[None]:
+def giving_feedback(reasons: str | None) -> Iterator[Feedback]:
     """Within this block, `feedback()` gives these reasons."""
-    token = _reasons.set(reasons)
+    given = Feedback(reasons)
+    token = _current.set(given)
     try:
-        yield
+        yield given
     finally:
-        _reasons.reset(token)
+        _current.reset(token)

@@ -4,26 +4,45 @@ from __future__ import annotations
 
 import inspect
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from remand.errors import ConfigError
-from remand.flow.actions import Action
+from remand.flow.actions import Action, Restart, Rewind
 from remand.flow.checker import Checker
 from remand.flow.functions import is_async
+from remand.flow.masking import Masking
 from remand.flow.run import Attempt, Run
 from remand.runtime.loop import in_thread
 from remand.verdict import Usage, format_cost
+
+
+@dataclass(frozen=True)
+class Settings:
+    """How a step, or a graph's node, is guarded."""
+
+    checker: Checker
+    actions: tuple[Action, ...]
+    pure: bool
+    source: bool | None
+
+    @property
+    def goes_back(self) -> bool:
+        """Whether a failure here may redo earlier steps."""
+        return bool(self.checker.checks) and any(isinstance(each, Rewind | Restart) for each in self.actions)
+
+
+def shared_masking(steps: Iterable[Settings]) -> Masking:
+    """The masking of one run. What any step masks is masked at every step."""
+    return Masking(tuple(dict.fromkeys(rule for step in steps for rule in step.checker.sensitive)))
 
 
 @dataclass
 class Step:
     name: str
     function: Callable[..., Any]
-    checker: Checker
-    actions: tuple[Action, ...]
-    pure: bool
+    settings: Settings
 
     def __post_init__(self) -> None:
         self.parameters = inspect.signature(self.function).parameters
@@ -54,13 +73,17 @@ class StepRun(Run):
 
 @dataclass
 class ChainRun:
-    """What a chain did. `blamed` names the step that each rewind went back to."""
+    """What a chain did. `blamed` names the step that each rewind went back to.
+
+    `notes` say why a rewind gave way, and which step may need `source=True`. They hold no judged text.
+    """
 
     steps: dict[str, StepRun]
     output: Any = None
     blamed: list[str] = field(default_factory=list)
     seconds: float = 0.0
     id: str = field(default_factory=lambda: os.urandom(16).hex())
+    notes: list[str] = field(default_factory=list)
 
     @property
     def usage(self) -> Usage:
@@ -78,7 +101,7 @@ class ChainRun:
             )
         usage = self.usage
         cost = format_cost(usage.cost_usd)
-        return "\n".join([*lines, f"{self.seconds:.2f} s, {usage.calls} judge calls, {cost}"])
+        return "\n".join([*lines, *self.notes, f"{self.seconds:.2f} s, {usage.calls} judge calls, {cost}"])
 
 
 def _summary(attempt: Attempt) -> str:
