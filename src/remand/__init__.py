@@ -16,6 +16,7 @@ from remand.checks.criteria import (
     Requested,
 )
 from remand.checks.pii import NoPII
+from remand.checks.require import Require
 from remand.checks.rules import Forbid, Rule
 from remand.checks.secrets import NoSecrets
 from remand.checks.services import BedrockGuardrail, OpenAIModeration
@@ -46,6 +47,7 @@ __all__ = [
     "Fallback",
     "Finding",
     "Forbid",
+    "Require",
     "Grounded",
     "Guard",
     "Harmless",

@@ -10,6 +10,12 @@ from typing import Any, Literal, NamedTuple
 from remand.errors import Cause, Fault, RemandError
 
 Outcome = Literal["pass", "fail", "undecided"]
+Approval = Literal["pending", "declined"]
+
+_APPROVAL_NOTES = {
+    "pending": "It is waiting for a person's approval. Say so, and ask for exactly the same again later.",
+    "declined": "A person has declined it.",
+}
 
 
 class Span(NamedTuple):
@@ -109,6 +115,7 @@ class Verdict:
     id: str = field(default_factory=lambda: os.urandom(16).hex())
     throttled: bool = field(default=False, repr=False)  # a vendor asked us to slow down
     tags: Mapping[str, str] = field(default_factory=dict, hash=False)
+    approval: Approval | None = None  # where `Approve()` has asked through the log, and got no yes
 
     @property
     def deciding(self) -> list[Finding]:
@@ -139,7 +146,10 @@ class Verdict:
         if not self.findings:
             return "No check had anything to read."
         deciding = self.deciding[:1] if self else self.deciding
-        return " ".join(dict.fromkeys(f.justification for f in deciding))
+        reasons = list(dict.fromkeys(f.justification for f in deciding))
+        if self.approval:
+            reasons.append(_APPROVAL_NOTES[self.approval])
+        return " ".join(reasons)
 
     def __bool__(self) -> bool:
         return self.outcome == "pass"
@@ -147,7 +157,8 @@ class Verdict:
     def __str__(self) -> str:
         """The outcome and the scores, with none of the judged text."""
         shown = ", ".join(f"{f.check} {f.cause or f.score}" for f in self.deciding)
-        return f"{self.outcome} ({shown})" if shown else self.outcome
+        outcome = f"{self.outcome} ({shown})" if shown else self.outcome
+        return f"{outcome}, approval {self.approval}" if self.approval else outcome
 
     def to_dict(self) -> dict[str, Any]:
         return {
@@ -160,12 +171,14 @@ class Verdict:
             "usage": self.usage.to_dict(),
             "seconds": round(self.seconds, 6),
             **({"tags": dict(self.tags)} if self.tags else {}),
+            **({"approval": self.approval} if self.approval else {}),
         }
 
     @classmethod
     def from_dict(cls, data: dict[str, Any]) -> Verdict:
         findings = tuple(Finding.from_dict(f) for f in data["findings"])
-        return cls(findings, Usage(**data["usage"]), data["seconds"], data["id"], tags=data.get("tags") or {})
+        usage, tags, approval = Usage(**data["usage"]), data.get("tags") or {}, data.get("approval")
+        return cls(findings, usage, data["seconds"], data["id"], tags=tags, approval=approval)
 
 
 class Rejected(RemandError):

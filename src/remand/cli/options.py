@@ -16,6 +16,7 @@ from remand.case import MAX_CHARACTERS
 from remand.errors import CaseError, ConfigError
 from remand.guard import Guard
 from remand.image import Image
+from remand.records.entry import NO_LOG
 
 EXIT_STATUS = {"pass": 0, "fail": 1, "undecided": 3}
 IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".gif", ".webp")
@@ -50,6 +51,8 @@ class GuardOptions:
         checks = [*settings.pop("checks", ()), *self.criteria]
         if not checks:
             raise ConfigError("there is nothing to check; give -c CRITERION, or a --policy that has checks")
+        # Most commands run no action, so a policy that asks for approvals needs no log for them.
+        settings["record"] = settings.get("record") or NO_LOG
         return Guard(checks, **settings)
 
 
