@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import os
 from collections.abc import Iterator, Sequence
 from functools import partial
@@ -21,6 +22,7 @@ from remand.apis.streaming import (
     arguments_text,
     snapshot,
 )
+from remand.apis.tools import as_plain
 
 _HEAD_KEYS = ("id", "type", "role", "model", "usage")
 _STOP_KEYS = ("stop_reason", "stop_sequence", "container")
@@ -29,8 +31,26 @@ _CUT_OFF, _INCOMPLETE = "incomplete_content", "incomplete_"
 
 
 class Messages(ApiFormat):
+    _filtered_stop = "refusal"
+
+    def for_client(self, user_agent: str) -> ApiFormat:
+        """On a `refusal`, Claude Code hides the text, asks again and says that Anthropic refused."""
+        if not user_agent.startswith("claude-cli/"):
+            return self
+        adapted = copy.copy(self)
+        adapted._filtered_stop = "end_turn"
+        return adapted
+
     def messages(self, request: Json) -> list[Any]:
         return [system_message(request.get("system")), *request["messages"]]
+
+    def runs_tools(self, request: Json) -> bool:
+        return bool(request.get("mcp_servers")) or super().runs_tools(request)
+
+    def has_whole_history(self, request: Json) -> bool:
+        contents = (message["content"] for message in request["messages"] if message["role"] == "assistant")
+        blocks = (as_plain(block) for content in contents if isinstance(content, list) for block in content)
+        return all(block.get("type") != "compaction" for block in blocks)
 
     def blocks(self, reply: Json) -> list[Block]:
         return [read_block(block) for block in (*reply["content"], *(reply.get(_CUT_OFF) or ()))]
@@ -53,7 +73,9 @@ class Messages(ApiFormat):
         return pick(reply, (*_HEAD_KEYS, *_STOP_KEYS)) | content | ({_CUT_OFF: cut_off} if cut_off else {})
 
     def mark_filtered(self, reply: Json, *, has_fallback: bool) -> Json:
-        return reply | {"stop_reason": "refusal", "stop_sequence": None}
+        # The API refuses a history that has an empty text block.
+        content = [block for block in reply["content"] if "text" not in block or block["text"].strip()]
+        return reply | {"content": content, "stop_reason": self._filtered_stop, "stop_sequence": None}
 
     def empty_reply(self, request: Json) -> Json:
         return {

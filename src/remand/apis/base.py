@@ -12,7 +12,7 @@ from remand.apis.json_tools import Json as Json
 from remand.apis.json_tools import omit, pick, readable_texts
 from remand.apis.rewriting import rewrite_content
 from remand.apis.streaming import StreamAccumulator, StreamedText
-from remand.apis.tools import forced_tool
+from remand.apis.tools import forced_tool, has_vendor_tools
 from remand.image import Image
 from remand.messages import Aside, ToolCall
 
@@ -54,7 +54,12 @@ class ApiFormat:
     conversation_keys: tuple[str, ...] = ("system", "messages")  # where a request holds its conversation
     usage_keys: tuple[str, ...] = ("usage",)  # what is summed over retries
     echoed_keys: tuple[str, ...] = ("stop_sequences",)  # the settings of a request that its reply repeats
+    stream_id_keys: tuple[str, ...] = ()  # what every event of one stream must agree on
     sequence_key: str | None = None  # the key under which a stream numbers its events
+
+    def for_client(self, user_agent: str) -> ApiFormat:
+        """The format as this client of the gateway needs it."""
+        return self
 
     # Requests
 
@@ -75,6 +80,18 @@ class ApiFormat:
     def tools(self, request: Json) -> Any:
         """The definitions of the tools that the model may call."""
         return request.get("tools")
+
+    def runs_tools(self, request: Json) -> bool:
+        """Whether the vendor may run a tool itself, before we see the reply."""
+        return has_vendor_tools(self.tools(request))
+
+    def keeps_conversation(self, request: Json) -> bool:
+        """Whether the vendor stores the history, so that the request has only the new turn."""
+        return False
+
+    def has_whole_history(self, request: Json) -> bool:
+        """False where there are earlier turns that the request doesn't show."""
+        return not self.keeps_conversation(request)
 
     def answer_tools(self, request: Json) -> Collection[str]:
         """The names of the tools whose call is the answer itself."""

@@ -22,6 +22,12 @@ class _Managed(ApiFormat):
 
     usage_keys = ()
 
+    def runs_tools(self, request: Json) -> bool:
+        return True
+
+    def keeps_conversation(self, request: Json) -> bool:
+        return True
+
     def can_stream_early(self, request: Json) -> bool:
         return False
 

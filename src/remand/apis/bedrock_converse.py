@@ -76,7 +76,13 @@ class Converse(ApiFormat):
         return pick(reply, (*_METADATA_KEYS, "stopReason")) | {"output": {"message": message}}
 
     def mark_filtered(self, reply: Json, *, has_fallback: bool) -> Json:
-        return reply | {"stopReason": "content_filtered"}
+        # The API refuses a history that has an empty text block.
+        message = reply["output"]["message"]
+        content = [block for block in message["content"] if "text" not in block or block["text"].strip()]
+        return reply | {
+            "output": {"message": message | {"content": content}},
+            "stopReason": "content_filtered",
+        }
 
     def for_caller(self, reply: Json, request: Json) -> Json:
         return reply | without_masked_text(pick(reply, ["trace"]))

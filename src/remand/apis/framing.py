@@ -34,6 +34,10 @@ class Framing(Protocol):
     def end(self) -> bytes:
         """What follows the last event."""
 
+    @property
+    def keep_alive(self) -> bytes:
+        """What fills a silence. Clients skip it."""
+
     def encode(self, event: Json) -> bytes: ...
 
     def decoder(self) -> Decoder: ...
@@ -60,6 +64,7 @@ class ServerSentEvents:
     """With `named`, an `event:` line repeats each event's type. Without it, the stream ends in `[DONE]`."""
 
     named: bool
+    keep_alive: bytes = b": keep-alive\n\n"
     media_type = "text/event-stream"
 
     @property
@@ -115,6 +120,11 @@ class AwsEventStream:
     media_type = "application/vnd.amazon.eventstream"
     end = b""
 
+    @property
+    def keep_alive(self) -> bytes:
+        """AWS's SDKs skip an event of a kind that they don't know."""
+        return AwsEventStream().encode({"keepAlive": {}})
+
     def encode(self, event: Json) -> bytes:
         ((kind, payload),) = event.items()
         message_type = "exception" if kind.endswith("Exception") else "event"
@@ -131,6 +141,21 @@ class AwsEventStream:
 
     def decoder(self) -> Decoder:
         return _AwsEventDecoder()
+
+
+class AwsChunkStream(AwsEventStream):
+    """InvokeModel's stream, which wraps each of the model's own events in a `chunk`."""
+
+    def encode(self, event: Json) -> bytes:
+        is_error = next(iter(event), "").endswith("Exception")
+        return super().encode(event if is_error else as_chunk(event))
+
+    def decoder(self) -> Decoder:
+        return _AwsChunkDecoder()
+
+
+def as_chunk(event: Json) -> Json:
+    return {"chunk": {"bytes": encode_json(event)}}
 
 
 def _string_header(name: str, value: str) -> bytes:
@@ -158,6 +183,15 @@ class _AwsEventDecoder:
             raise UnreadableReply("the stream can't be read: it is not an AWS event stream") from None
 
 
+class _AwsChunkDecoder(_AwsEventDecoder):
+    def feed(self, piece: bytes) -> list[Json]:
+        with parsing("stream"):
+            return [
+                _decode_event(base64.b64decode(event["chunk"]["bytes"])) if "chunk" in event else event
+                for event in super().feed(piece)
+            ]
+
+
 def _aws_event(headers: dict[str, str], payload: bytes) -> Json:
     if headers[":message-type"] == "error":  # an error that the API's model doesn't list has no payload
         return {"internalServerException": {"message": headers.get(":error-message", "")}}
@@ -167,5 +201,7 @@ def _aws_event(headers: dict[str, str], payload: bytes) -> Json:
 
 
 DATA_EVENTS = ServerSentEvents(named=False)  # chat completions
-NAMED_EVENTS = ServerSentEvents(named=True)  # Responses, and Anthropic's Messages
+NAMED_EVENTS = ServerSentEvents(named=True)  # Responses
+ANTHROPIC_EVENTS = ServerSentEvents(named=True, keep_alive=NAMED_EVENTS.encode({"type": "ping"}))
+AWS_CHUNKS = AwsChunkStream()
 AWS_EVENTS = AwsEventStream()

@@ -12,9 +12,13 @@ from urllib.parse import quote
 from remand.apis.anthropic_messages import MESSAGES
 from remand.apis.base import ApiFormat, Json
 from remand.apis.bedrock_converse import CONVERSE
-from remand.apis.framing import AWS_EVENTS, DATA_EVENTS, NAMED_EVENTS, Framing
+from remand.apis.bedrock_invoke import format_of_body
+from remand.apis.fields import is_label
+from remand.apis.framing import ANTHROPIC_EVENTS, AWS_CHUNKS, AWS_EVENTS, DATA_EVENTS, NAMED_EVENTS, Framing
 from remand.apis.openai_chat import CHAT
+from remand.apis.openai_compaction import Compaction
 from remand.apis.openai_responses import RESPONSES
+from remand.errors import CaseError
 
 ANTHROPIC_VERSION = "2026-10-21"
 
@@ -50,6 +54,14 @@ def read_error(body: str | bytes | Json, headers: Mapping[str, str] | None = Non
     return ApiError(type=aws_type)
 
 
+def streamed_error(event: Json) -> ApiError:
+    """An error that came with the status 200. Its type and code are kept if they are names, and not prose."""
+    said = read_error(event)
+    kind = "" if said.type == "error" else said.type  # that is the event's own type
+    names = (name if is_label(name) and len(name) <= 64 else "" for name in (kind, said.code, said.param))
+    return ApiError(said.message, *names)
+
+
 def _message_of(error: Json) -> str:
     """OpenRouter's own message is generic; the reason is in what its provider said."""
     said = [_text(error, "message"), _text(error.get("metadata"), "raw")]
@@ -67,7 +79,8 @@ class Vendor:
     name = "openai"
     title = "OpenAI"
     default_url = "https://api.openai.com/v1"
-    client_headers: tuple[str, ...] = ()  # those that choose a version of the API
+    # The client's headers that say how its body is to be read.
+    client_headers: tuple[str, ...] = ("x-codex-beta-features", "x-openai-internal-codex-responses-lite")
 
     def key_headers(self, key: str | None) -> dict[str, str]:
         """The headers of a request that is sent with this key, or with none."""
@@ -89,7 +102,17 @@ class Vendor:
 
     def status_of_event(self, event: Json) -> int | None:
         """For an event that is an error, the status that it would have had before the stream began."""
-        return 500 if event.get("error") or event.get("type") == "error" else None
+        if not event.get("error") and event.get("type") != "error":
+            return None
+        said = streamed_error(event)
+        return _OPENAI_STATUSES.get(said.code) or _OPENAI_STATUSES.get(said.type, 500)
+
+
+_OPENAI_STATUSES = {
+    **dict.fromkeys(("context_length_exceeded", "invalid_prompt", "invalid_request_error"), 400),
+    **dict.fromkeys(("insufficient_quota", "rate_limit_exceeded", "slow_down"), 429),
+    "server_is_overloaded": 503,
+}
 
 
 class _Anthropic(Vendor):
@@ -116,6 +139,7 @@ class _Anthropic(Vendor):
 
 
 _ANTHROPIC_ERRORS = {
+    400: "invalid_request_error",
     401: "authentication_error",
     403: "permission_error",
     404: "not_found_error",
@@ -132,6 +156,13 @@ class _Bedrock(Vendor):
     name = "bedrock"
     title = "Bedrock"
     default_url = ""
+    client_headers = tuple(  # InvokeModel's settings, which Converse has in its body
+        f"x-amzn-bedrock-{name}"
+        for name in (
+            *("guardrailidentifier", "guardrailversion", "trace", "request-metadata"),
+            *("performanceconfig-latency", "service-tier"),
+        )
+    )
 
     def error_body(self, status: int, error: ApiError) -> Json:
         return {"message": error.message}
@@ -185,6 +216,14 @@ class Operation:
     framing: Framing  # of its reply, when that is streamed
     is_ending: Callable[[Json], bool]  # whether a streamed event says why the model stopped
 
+    def error_events(self, status: int, error: ApiError) -> list[Json]:
+        """How a stream ends in an error. On Responses the SDKs read the first event, and Codex the second."""
+        event = self.vendor.error_event(status, error)
+        if self.api is not RESPONSES:
+            return [event]
+        failed = {"object": "response", "status": "failed", "output": [], "error": event["error"]}
+        return [event, {"type": "response.failed", "response": failed}]
+
 
 def _has_finish_reason(event: Json) -> bool:
     return any(choice.get("finish_reason") for choice in event.get("choices") or ())
@@ -202,11 +241,31 @@ def _is_message_stop(event: Json) -> bool:
     return "messageStop" in event
 
 
+def _ends_any_format(event: Json) -> bool:
+    return _has_stop_reason(event) or _is_message_stop(event) or _has_finish_reason(event)
+
+
 CHAT_COMPLETIONS = Operation(OPENAI, "/chat/completions", CHAT, DATA_EVENTS, _has_finish_reason)
 CREATE_RESPONSE = Operation(OPENAI, "/responses", RESPONSES, NAMED_EVENTS, _has_final_response)
-CREATE_MESSAGE = Operation(ANTHROPIC, "/v1/messages", MESSAGES, NAMED_EVENTS, _has_stop_reason)
+CREATE_MESSAGE = Operation(ANTHROPIC, "/v1/messages", MESSAGES, ANTHROPIC_EVENTS, _has_stop_reason)
 BEDROCK_CONVERSE = Operation(BEDROCK, "/model/{modelId}/converse", CONVERSE, AWS_EVENTS, _is_message_stop)
 BEDROCK_CONVERSE_STREAM = replace(BEDROCK_CONVERSE, path="/model/{modelId}/converse-stream")
+COMPACT_RESPONSE = replace(CREATE_RESPONSE, path="/responses/compact")
+BEDROCK_INVOKE = Operation(BEDROCK, "/model/{modelId}/invoke", ApiFormat(), AWS_CHUNKS, _ends_any_format)
+BEDROCK_INVOKE_STREAM = replace(BEDROCK_INVOKE, path="/model/{modelId}/invoke-with-response-stream")
+
+
+def format_for(operation: Operation, body: Json, headers: Mapping[str, str]) -> ApiFormat:
+    """The format of one request. For InvokeModel, only its body tells."""
+    api: ApiFormat | None = operation.api
+    if operation is COMPACT_RESPONSE:
+        api = Compaction(body)
+    elif operation in (BEDROCK_INVOKE, BEDROCK_INVOKE_STREAM):
+        api = format_of_body(body, dict(json.loads(headers.get("x-amzn-bedrock-request-metadata", "{}"))))
+    if api is None:
+        raise CaseError("only a body in the messages-v1, Anthropic or OpenAI chat format can be guarded")
+    return api.for_client(headers.get("user-agent", ""))
+
 
 APPLY_GUARDRAIL_PATH = "/guardrail/{guardrailIdentifier}/version/{guardrailVersion}/apply"
 

@@ -27,6 +27,8 @@ _HEAD_KEYS = ("id", "object", "created", "model", "service_tier", "system_finger
 class Chat(ApiFormat):
     """A block's raw form is a dict of the message's fields that hold it."""
 
+    stream_id_keys = ("id", "created")
+
     def messages(self, request: Json) -> list[Any]:
         if request.get("audio") or set(request.get("modalities") or ()) - {"text"}:
             raise CaseError("a guard can judge only text and tool calls; ask for modalities=['text']")
@@ -36,6 +38,9 @@ class Chat(ApiFormat):
 
     def tools(self, request: Json) -> Any:
         return request.get("tools") or request.get("functions")
+
+    def runs_tools(self, request: Json) -> bool:
+        return request.get("web_search_options") is not None or super().runs_tools(request)
 
     def answer_tools(self, request: Json) -> Collection[str]:
         return forced_tool(request.get("tool_choice") or request.get("function_call"), self.tools(request))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import os
 import time
 from collections.abc import Iterator, Sequence
@@ -22,6 +23,7 @@ from remand.apis.streaming import (
     arguments_text,
     snapshot,
 )
+from remand.apis.tools import as_plain
 from remand.errors import CaseError
 
 _ECHOED_KEYS = (
@@ -47,6 +49,13 @@ class Responses(ApiFormat):
     conversation_keys = ("instructions", "prompt", "input")
     echoed_keys = (*_ECHOED_KEYS, "safety_identifier")
     sequence_key = "sequence_number"
+    _stored: Sequence[Json] = ()
+
+    def following(self, stored: Sequence[Json]) -> Responses:
+        """The format for one request, which is read as if these stored items came before its own."""
+        adapted = copy.copy(self)
+        adapted._stored = stored
+        return adapted
 
     def messages(self, request: Json) -> list[Any]:
         if request.get("background"):
@@ -55,7 +64,19 @@ class Responses(ApiFormat):
             raise CaseError("a guard can judge only text and tool calls; leave the image_generation tool out")
         variables = (request.get("prompt") or {}).get("variables") or {}
         prompt = {"role": "user", "content": list(variables.values())}
-        return [system_message(request.get("instructions")), prompt, *_input_items(request)]
+        return [system_message(request.get("instructions")), prompt, *self._stored, *input_items(request)]
+
+    def tools(self, request: Json) -> Any:
+        """Codex gives its tools in an item of the input."""
+        added = [item["tools"] for item in input_items(request) if item.get("type") == "additional_tools"]
+        return [tool for tools in (request.get("tools") or (), *added) for tool in tools] or None
+
+    def keeps_conversation(self, request: Json) -> bool:
+        return bool(request.get("previous_response_id") or request.get("conversation"))
+
+    def has_whole_history(self, request: Json) -> bool:
+        kinds = {item.get("type") for item in input_items(request)}
+        return kinds.isdisjoint(("item_reference", "compaction")) and super().has_whole_history(request)
 
     def other_fields(self, request: Json) -> Json:
         return super().other_fields(request) | {"prompt": omit(request.get("prompt") or {}, "variables")}
@@ -64,7 +85,7 @@ class Responses(ApiFormat):
         return {"type": "input_text", "text": text}
 
     def retry_request(self, request: Json, rejected: str, objection: str) -> Json:
-        earlier = [*_input_items(request), self.text_message("assistant", rejected)]
+        earlier = [*input_items(request), self.text_message("assistant", rejected)]
         if request.get("conversation"):  # a stored conversation already holds these
             earlier = []
         return request | {"input": [*earlier, self.text_message("user", objection)]}
@@ -107,9 +128,9 @@ class Responses(ApiFormat):
         return pick(reply, (*_HEAD_KEYS, *_ENDING_KEYS)) | {"output": output}
 
     def mark_filtered(self, reply: Json, *, has_fallback: bool) -> Json:
-        # A fallback is a whole answer, and agent frameworks throw away a response that is "incomplete".
-        status = "completed" if has_fallback else "incomplete"
-        return reply | {"status": status, "incomplete_details": {"reason": "content_filter"}, "error": None}
+        # Agent frameworks throw away a response that is "incomplete", and Codex asks for it six times.
+        details = {"reason": "content_filter"}
+        return reply | {"status": "completed", "incomplete_details": details, "error": None}
 
     def empty_reply(self, request: Json) -> Json:
         head = {"id": f"resp_{os.urandom(12).hex()}", "object": "response", "created_at": int(time.time())}
@@ -130,9 +151,9 @@ class Responses(ApiFormat):
             yield {"type": f"response.{reply['status']}", "response": reply}
 
 
-def _input_items(request: Json) -> list[Json]:
+def input_items(request: Json) -> list[Json]:
     given = request.get("input") or []
-    return [{"role": "user", "content": given}] if isinstance(given, str) else list(given)
+    return [{"role": "user", "content": given}] if isinstance(given, str) else list(map(as_plain, given))
 
 
 def _is_same_item(item: Json, other: Json) -> bool:
@@ -242,7 +263,7 @@ class _ResponseAccumulator(StreamAccumulator):
     def add(self, event: Json) -> TextDelta | None:
         kind, index = event["type"], event.get("output_index", 0)
         if kind == "error":
-            raise UnreadableReply(f"the stream ended with an error: {event.get('message')}")
+            raise UnreadableReply(f"the stream ended with an error: {pick(event, ('code', 'message'))}")
         if "response" in event:
             status = kind.removeprefix("response.")
             self.response = event["response"] | ({"status": status} if status in _FINAL_STATUSES else {})

@@ -10,6 +10,11 @@ from remand.values import as_text, items
 
 _FREE_CHOICES = ("auto", "none")
 _ANY_TOOL = ("required", "any")
+# The kinds of tool that the caller runs. Anthropic adds a date to the names of its own.
+_RUN_BY_THE_CALLER = (
+    *("function", "custom", "namespace", "shell", "local_shell", "apply_patch", "computer"),
+    *("bash_2", "text_editor_2", "memory_2"),
+)
 
 
 def as_plain(value: Any) -> Any:
@@ -19,10 +24,8 @@ def as_plain(value: Any) -> Any:
 
 def read_tool_specs(tools: Any) -> list[dict[str, str]]:
     """Each tool's name and description."""
-    if isinstance(tools, Mapping) and "tools" in tools:  # Bedrock's toolConfig
-        tools = tools["tools"]
     specs = []
-    for tool in map(as_plain, items(tools)):
+    for tool in _each_tool(tools):
         if isinstance(tool, str):
             tool = {"name": tool}
         if not isinstance(tool, Mapping):
@@ -35,9 +38,7 @@ def read_tool_specs(tools: Any) -> list[dict[str, str]]:
 
 def tool_schemas(tools: Any) -> Iterator[str]:
     """For each tool, as JSON, what a model is told of it beyond its name and description."""
-    if isinstance(tools, Mapping) and "tools" in tools:
-        tools = tools["tools"]
-    for tool in map(as_plain, items(tools)):
+    for tool in _each_tool(tools):
         if isinstance(tool, Mapping):
             spec = _definition(tool)
             outer = {key: value for key, value in tool.items() if value is not spec}
@@ -45,6 +46,31 @@ def tool_schemas(tools: Any) -> Iterator[str]:
             if rest.keys() - {"name", "description", "type"}:
                 rest.pop("description", None)
                 yield as_text(rest)
+
+
+def has_vendor_tools(tools: Any) -> bool:
+    """Whether the vendor runs any of these tools itself. One of a kind that we don't know counts."""
+    for tool in _each_tool(tools):
+        if isinstance(tool, Mapping):
+            kind = tool.get("type") or ("systemTool" if "systemTool" in tool else "function")
+            is_hosted_shell = (
+                kind == "shell" and (tool.get("environment") or {}).get("type", "local") != "local"
+            )
+            if is_hosted_shell or not str(kind).startswith(_RUN_BY_THE_CALLER):
+                return True
+    return False
+
+
+def _each_tool(tools: Any) -> Iterator[Any]:
+    """The tools one by one. A namespace has a description too, so it comes before its tools."""
+    if isinstance(tools, Mapping) and "tools" in tools and "type" not in tools:  # Bedrock's toolConfig
+        tools = tools["tools"]
+    for tool in map(as_plain, items(tools)):
+        if isinstance(tool, Mapping) and tool.get("type") == "namespace":
+            yield {key: value for key, value in tool.items() if key != "tools"}
+            yield from _each_tool(tool.get("tools"))
+        else:
+            yield tool
 
 
 def _definition(tool: Mapping[str, Any]) -> Mapping[str, Any]:

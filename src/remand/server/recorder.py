@@ -27,6 +27,8 @@ class RequestRecorder:
     def __init__(self, log: VerdictLog, metrics: Metrics) -> None:
         if log.outage:  # the verdict would be paid for and then withheld
             raise log_is_down()
+        self.database = log.database
+        self.store_text = log.store_text
         self._log = log
         self._metrics = metrics
         self._receipts: list[Future[bool]] = []

@@ -15,7 +15,16 @@ from yarl import URL
 from remand.apis.base import Json
 from remand.apis.errors import parsing
 from remand.apis.framing import encode_json
-from remand.apis.http import ANTHROPIC, BEDROCK, CHAT_COMPLETIONS, OPENAI, Operation, Vendor, read_error
+from remand.apis.http import (
+    ANTHROPIC,
+    BEDROCK,
+    CHAT_COMPLETIONS,
+    OPENAI,
+    Operation,
+    Vendor,
+    read_error,
+    streamed_error,
+)
 from remand.errors import ConfigError, JudgeError, require, unknown
 from remand.providers.pools import session
 from remand.providers.transport import Endpoint
@@ -31,6 +40,16 @@ _TIMEOUT = aiohttp.ClientTimeout(sock_connect=10, sock_read=SILENCE_SECONDS)
 _RETRY_HEADERS = ("retry-after", "retry-after-ms", "x-should-retry")
 _KEY_REFUSED = (401, 403, 407)
 _OVERLOADED = (503, 529)
+
+
+class StreamedError(Refusal):
+    """An error that an upstream sent with the status 200."""
+
+    def __init__(self, status: int, event: Json, message: str) -> None:
+        said = streamed_error(event)
+        is_worth_knowing = status in (400, 429, *_OVERLOADED)
+        message = f"{message}: {said.code}" if said.code else message
+        super().__init__(status if is_worth_knowing else 502, message, said=said)
 
 
 @dataclass(frozen=True)
@@ -82,7 +101,8 @@ class Upstream:
         if not isinstance(reply, dict):
             raise Refusal(502, "the upstream's reply is not a JSON object")
         if reply.get("error"):
-            raise Refusal(502, "the upstream sent an error in place of its reply")
+            status = self.vendor.status_of_event(reply) or 500
+            raise StreamedError(status, reply, "the upstream sent an error in place of its reply")
         return reply
 
     async def stream(
@@ -91,7 +111,28 @@ class Upstream:
         """Send the request now, so that its errors are raised here, and give its events."""
         response = await self._open(replace(call, body=encode_json(body)))
         cleanup.callback(response.close)
-        return _events(response, operation)
+        return self._events(response, operation)
+
+    async def _events(self, response: aiohttp.ClientResponse, operation: Operation) -> AsyncIterator[Json]:
+        decoder = operation.framing.decoder()
+        has_begun = has_ended = False
+        async for piece in _pieces(response):
+            for event in decoder.feed(piece):
+                if status := operation.vendor.status_of_event(event):
+                    # Once the model has begun to write, the error's words may quote what it wrote.
+                    words = self._without_keys(read_error(event).message) if status == 400 else ""
+                    plain = "the upstream's stream ended in an error"
+                    raise StreamedError(status, event, words if words and not has_begun else plain)
+                with parsing("stream"):
+                    has_begun, has_ended = True, has_ended or operation.is_ending(event)
+                yield event
+        if not (has_ended or decoder.done):
+            raise Refusal(502, "the upstream's stream broke off, or is not a stream of events")
+
+    def _without_keys(self, text: str) -> str:
+        for secret in filter(None, self._secrets):
+            text = text.replace(secret, "[hidden]")
+        return text
 
     async def _open(self, call: UpstreamRequest) -> aiohttp.ClientResponse:
         response = await self._send(call)
@@ -125,10 +166,7 @@ class Upstream:
         plain = f"the upstream answered HTTP {status}"
         if not 400 <= status < 500:
             return Refusal(status if status in _OVERLOADED else 502, plain, retry)
-        text = raw.decode(errors="replace")
-        for secret in filter(None, self._secrets):
-            text = text.replace(secret, "[hidden]")
-        said = read_error(text, response.headers)
+        said = read_error(self._without_keys(raw.decode(errors="replace")), response.headers)
         return Refusal(status, said.message or plain, retry, said)
 
 
@@ -163,7 +201,7 @@ class BedrockUpstream(Upstream):
         self._endpoint = self._signer.endpoint
 
     async def _headers(self, call: UpstreamRequest) -> dict[str, str]:
-        return await self._signer.sign(call.path, call.body or b"")
+        return await self._signer.sign(call.path, call.body or b"") | dict(call.headers)
 
     @property
     def _secrets(self) -> Iterable[str | None]:
@@ -246,18 +284,3 @@ async def _pieces(response: aiohttp.ClientResponse) -> AsyncIterator[bytes]:
 
 async def _body(response: aiohttp.ClientResponse) -> bytes:
     return b"".join([piece async for piece in _pieces(response)])
-
-
-async def _events(response: aiohttp.ClientResponse, operation: Operation) -> AsyncIterator[Json]:
-    decoder = operation.framing.decoder()
-    has_ended = False
-    async for piece in _pieces(response):
-        for event in decoder.feed(piece):
-            if status := operation.vendor.status_of_event(event):
-                is_worth_waiting = status == 429 or status in _OVERLOADED
-                raise Refusal(status if is_worth_waiting else 502, "the upstream's stream ended in an error")
-            with parsing("stream"):
-                has_ended = has_ended or operation.is_ending(event)
-            yield event
-    if not (has_ended or decoder.done):
-        raise Refusal(502, "the upstream's stream broke off, or is not a stream of events")
