@@ -19,6 +19,9 @@ from remand.verdict import Verdict
 
 Chunks = Iterable[Chunk] | AsyncIterable[Chunk]
 
+BATCH = 5  # after the first sentence, how many share one call to a judge
+STALL_SECONDS = 3.0  # fewer are judged if no text has come for this long
+
 # A long number that was wrapped at one of its gaps goes on in the next line.
 _MAY_GO_ON = re.compile(r"\d[ )-]{0,2}\r?\n *\Z")
 
@@ -34,6 +37,17 @@ class _Reader:
             self._read_async(chunks) if isinstance(chunks, AsyncIterable) else self._read(chunks)
         )
         self.task.add_done_callback(lambda _: self.news.set())
+
+    async def has_stalled(self) -> bool:
+        """Wait for news. True if instead no text came for a while."""
+        while True:
+            size = self.transcript.size
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(STALL_SECONDS):
+                    await self.news.wait()
+                return False
+            if self.transcript.size == size:
+                return True
 
     async def _announce(self) -> None:
         self.news.set()
@@ -78,8 +92,8 @@ async def release(
 ) -> AsyncGenerator[str, None]:
     """Yield the text that passes. Afterwards `flow.result` says whether tool calls or a fallback follow.
 
-    Call it inside `with flow`. `again` lets `Retry` ask for a new output, as long as nothing has been
-    released. `whole` gives the final case where it has more than the chunks; its output must start with
+    Call it inside `with flow`. `again` lets `Retry` ask for a new output, which must start with any text that
+    was released. `whole` gives the final case where it has more than the chunks; its output must start with
     their text.
     """
     if not await flow.screen():
@@ -121,8 +135,9 @@ async def _passing(flow: Flow, reader: _Reader) -> AsyncGenerator[tuple[str, tup
     tail = ""
     sent = judged = arrived = 0  # in sentences
     held_size = held_cost = 0  # in characters: the text that is held, and what was spent on it
+    batch = 1
     while True:
-        await reader.news.wait()
+        has_stalled = await reader.has_stalled()
         reader.news.clear()
         if reader.task.done() and (judged or not reader.transcript.is_past_one_sentence):
             return
@@ -132,10 +147,13 @@ async def _passing(flow: Flow, reader: _Reader) -> AsyncGenerator[tuple[str, tup
         # Text that keeps failing is judged ever less often, so that the cost stays linear.
         if ready == judged or held_cost > 3 * held_size + 2000:
             continue
+        if ready - judged < batch and not has_stalled:
+            continue
         case = flow.evidence.replace(output=tail + "".join(sentences[sent:ready]))
         judged = ready
         held_cost += len(case.text)
         if verdict := await flow.preview(case):
+            batch = BATCH if verdict.usage.calls else 1
             last_may_go_on = bool(flow.masking.rules and _MAY_GO_ON.search(sentences[ready - 1]))
             safe = ready - 1 if last_may_go_on else ready
             text, sent = "".join(sentences[sent:safe]), safe

@@ -25,7 +25,7 @@ class Transcript:
         self.tool_calls: list[Mapping[str, Any]] = []
         self._open: list[str] = []
         self._recent = ""
-        self._size = 0
+        self.size = 0
 
     def add(self, chunk: Chunk) -> bool:
         """True if the chunk finished a sentence."""
@@ -37,8 +37,8 @@ class Transcript:
             )
         if not chunk or not isinstance(chunk, str):
             return False
-        self._size += len(chunk)
-        if self._size > MAX_CHARACTERS:
+        self.size += len(chunk)
+        if self.size > MAX_CHARACTERS:
             raise CaseError(f"the stream is past the limit of {MAX_CHARACTERS:,} characters")
         window, start, before = self._recent + chunk, len(self._recent), len(self.sentences)
         for end in sentence_ends(window, max(0, start - 6)):
