@@ -38,11 +38,12 @@ def post(tmp_path):
     def post(input_type, *texts, call="call-1", key="key-1", **more):
         about_key = {"user_api_key_hash": key, "user_api_key_team_id": "acme"}
         body = {"input_type": input_type, "litellm_call_id": call, "texts": texts, "request_data": about_key}
-        reply = client.post("/beta/litellm_basic_guardrail_api", json=body | more)
+        reply = client.post("/beta/litellm_basic_guardrail_api", json=body | more, headers=post.headers)
         if id := reply.headers.get("x-remand-verdict-id"):
             post.logged = client.get(f"/v1/verdicts/{id}").json()
         return reply.json()
 
+    post.headers = {"x-remand-no-streams": "true"}
     return post
 
 
@@ -68,6 +69,13 @@ def test_masks_go_back_in_the_texts_that_they_belong_to(post):
         "texts": ["Sell figs.", "Figs for [redacted]"],
     }
     assert post("response", "Figs\nare $4.", f"Ask {MAIL}")["texts"] == ["Figs\nare $4.", "Ask [redacted]"]
+
+
+@pytest.mark.parametrize("headers", [{}, {"x-remand-no-rewrite": "true"}, {"x-remand-no-streams": "false"}])
+def test_a_reply_that_may_be_a_stream_is_never_rewritten(post, headers):
+    post.headers = headers
+    assert post("request", f"Figs for {MAIL}")["texts"] == ["Figs for [redacted]"]
+    assert post("response", f"Figs are at {MAIL}")["action"] == "BLOCKED"
 
 
 def test_what_litellm_would_not_replace_is_blocked(post):
@@ -100,7 +108,6 @@ def litellm_proxy(folder, model, gateway):
         "default_on": True,
         "extra_headers": ["x-remand-tags"],
         "streaming_buffer_until_moderated": True,
-        "headers": {"x-remand-no-rewrite": "true"},
     }
     shop = {"model": "openai/shop", "api_base": f"{model.url}/v1", "api_key": "dummy"}
     config = {

@@ -30,7 +30,7 @@ PATH = "/beta/litellm_basic_guardrail_api"
 MAX_REMEMBERED = 50_000_000  # characters, of the requests that may still get a reply
 _CALL_OVERHEAD = 5000  # what a call takes beside its text, counted as characters
 
-_NO_REWRITE_HEADER = "x-remand-no-rewrite"
+_NO_STREAMS_HEADER = "x-remand-no-streams"
 _HIDDEN_HEADER = "[present]"  # what LiteLLM sends for a header that its `extra_headers` doesn't list
 
 
@@ -106,9 +106,9 @@ def litellm_routes(judging: Judging) -> APIRouter:
         if body.input_type == "request":
             reply = await _screen(call.flow, body)
         else:
-            # LiteLLM drops the rewrite of a stream and sends the original. It asks about a stream several
-            # times, unless it holds streams back; then only its configuration can tell us.
-            may_rewrite = not call.has_replied and _NO_REWRITE_HEADER not in request.headers
+            # LiteLLM drops the rewrite of a stream and sends the original. Nothing in its request tells a
+            # stream from a whole reply, so a reply is rewritten only where the owner says that none streams.
+            may_rewrite = not call.has_replied and request.headers.get(_NO_STREAMS_HEADER) == "true"
             call.has_replied = True
             call.rewrite.texts = (body.texts or []) if may_rewrite else None
             reply = await _judge(call.flow, body)
