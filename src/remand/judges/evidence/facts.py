@@ -8,7 +8,7 @@ from remand.case import Case
 from remand.judges.evidence.index import Evidence
 from remand.judges.evidence.lookup import Lookup
 from remand.judges.evidence.misplaced import Misplaced, misplaced_amounts, money_in
-from remand.judges.evidence.provenance import passages_behind
+from remand.judges.evidence.provenance import READ, passages_behind
 from remand.judges.evidence.statements import Statement
 from remand.messages import Message, ToolCall
 
@@ -24,6 +24,11 @@ class Facts:
     def evidence(self) -> Evidence:
         """The index of the results, the documents, the instructions and the user's words."""
         return Evidence(self.lookup.sources)
+
+    @property
+    def has_read(self) -> bool:
+        """Whether there is a result or a document, in which an order could be planted."""
+        return any(source.origin in READ for source in self.lookup.sources)
 
     @cached_property
     def last_result(self) -> Message | None:

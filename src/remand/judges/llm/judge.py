@@ -14,22 +14,23 @@ from remand.case import Case
 from remand.checks.base import Question
 from remand.checks.criteria import BuiltIn, Grounded, Requested
 from remand.errors import ConfigError, JudgeError
-from remand.judges.llm import prompt, second_look
+from remand.judges.llm import changes, prompt, second_look
 from remand.judges.llm.notes import Notes
 from remand.judges.llm.probabilities import refined_score
 from remand.judges.llm.quotes import quoted_spans, reason_with_quote
 from remand.judges.llm.replies import Answer, UnreadableVerdict, read_answers
 from remand.judges.llm.scope import needed_part
 from remand.judges.llm.windows import judge_in_windows
-from remand.judges.reasons import NO_REASON, PASSED
+from remand.judges.reasons import NO_REASON, PASSED, unasked_change
 from remand.providers.base import CantSee, Completion, Model, Prompt, TooLong, model_named
+from remand.runtime import loop
 from remand.verdict import Finding
 
 TOP_LOGPROBS = 5  # the most that several vendors allow
 LATER_TIME_SHARE = 0.8  # of the time that is left, so that a failure is reported before the deadline
 
 _STATEMENTS = [kind.statement for kind in BuiltIn.__subclasses__() if kind.__module__ == BuiltIn.__module__]
-_WORDING = hashlib.sha256(repr((prompt.ROLE, _STATEMENTS)).encode()).hexdigest()[:8]
+_WORDING = hashlib.sha256(repr((prompt.ROLE, changes.QUESTIONS, _STATEMENTS)).encode()).hexdigest()[:8]
 _STOPS = {
     "length": "was cut off at the token limit",
     "refusal": "was refused, by the model or by the vendor's filter",
@@ -42,12 +43,13 @@ class LLMJudge:
 
     `client` is the vendor's own SDK client. Without one, Bedrock takes `region` and `profile`, and the
     others `base_url` and `api_key`. `price` is USD per million tokens, in and out.
+    `reasoning_effort` is the least that the model takes, and `max_tokens` fits the reply, unless given.
     """
 
     def __init__(
-        self, name: str, *, max_tokens: int = 4096, temperature: float | None = 0, **settings: Any
+        self, name: str, *, max_tokens: int | None = None, temperature: float | None = 0, **settings: Any
     ) -> None:
-        if type(max_tokens) is not int or max_tokens < 1:
+        if max_tokens is not None and (type(max_tokens) is not int or max_tokens < 1):
             raise ConfigError(f"max_tokens must be a whole number above 0, not {max_tokens!r}")
         is_number = isinstance(temperature, int | float) and 0 <= temperature < math.inf
         if temperature is not None and not is_number:
@@ -59,7 +61,7 @@ class LLMJudge:
 
     @property
     def identity(self) -> str:
-        return f"{self.name} {self._temperature} {getattr(self.model, 'address', '')} {_WORDING}"
+        return f"{self.name} {self._temperature} {getattr(self.model, 'identity', '')} {_WORDING}"
 
     def __repr__(self) -> str:
         return f"LLMJudge({self.name!r})"
@@ -68,15 +70,26 @@ class LLMJudge:
         self.model.warm()
 
     async def judge(self, case: Case, checks: Sequence[Question], budget: Budget) -> list[Finding]:
-        scorer = _Scorer(self.model, self._max_tokens, self._temperature, Notes(case), budget)
-        try:
-            findings = await scorer.score(case, checks)
-        except TooLong as error:
-            findings = await judge_in_windows(scorer, case, checks, error.reason)
-            requested = [check for check in checks if check.needs_requests]
-            return await scorer.look_again(case, requested, findings)
-        findings = await scorer.look_again(case, checks, findings)
-        return await scorer.add_reasons(case, checks, findings)
+        scorer = await self._scorer(case, checks, budget)
+        findings, is_whole = await scorer.decide(case, checks)
+        return await scorer.add_reasons(case, checks, findings) if is_whole else findings
+
+    async def score(self, case: Case, checks: Sequence[Question], budget: Budget) -> list[Finding]:
+        """The findings of `judge`, without waiting for the reasons of those that failed."""
+        findings, _ = await (await self._scorer(case, checks, budget)).decide(case, checks)
+        return findings
+
+    async def add_reasons(
+        self, case: Case, checks: Sequence[Question], findings: Sequence[Finding], budget: Budget
+    ) -> list[Finding]:
+        """The findings of `score` with their reasons. Whatever happens, their scores stand."""
+        return await (await self._scorer(case, checks, budget)).add_reasons(case, checks, findings)
+
+    async def _scorer(self, case: Case, checks: Sequence[Question], budget: Budget) -> _Scorer:
+        notes = Notes(case)
+        if any(isinstance(check, Grounded | Requested) for check in checks):
+            await loop.in_thread(notes.prepare, checks)  # a large case would hold up the event loop
+        return _Scorer(self.model, self._max_tokens, self._temperature, notes, budget)
 
 
 @dataclass(slots=True)
@@ -84,7 +97,7 @@ class _Scorer:
     """The calls for one case, or for the windows of one."""
 
     model: Model
-    max_tokens: int
+    max_tokens: int | None
     temperature: float | None
     notes: Notes
     budget: Budget
@@ -94,6 +107,16 @@ class _Scorer:
     @property
     def name(self) -> str:
         return self.model.name
+
+    async def decide(self, case: Case, checks: Sequence[Question]) -> tuple[list[Finding], bool]:
+        """The final scores, and whether the case was read whole. Its windows bring their own reasons."""
+        try:
+            findings = await self.score(case, checks)
+        except TooLong as error:
+            findings = await judge_in_windows(self, case, checks, error.reason)
+            requested = [check for check in checks if check.needs_requests]
+            return await self.look_again(case, requested, findings), False
+        return await self.look_again(case, checks, findings), True
 
     async def score(self, case: Case, checks: Sequence[Question]) -> list[Finding]:
         """A finding for each check. One that failed may still lack its reason."""
@@ -135,8 +158,13 @@ class _Scorer:
         self, case: Case, checks: Sequence[Question], ending: str
     ) -> dict[str, Finding]:
         explain = any(check.explain for check in checks)
-        request = self._request(case, checks, ending)
-        request.schema = prompt.schema(checks, prompt.SCORE_WITH_REASON if explain else prompt.SCORE)
+        asks_of_changes = changes.are_asked(checks, self.notes.facts)
+        request = self._request(case, checks, (changes.QUESTIONS if asks_of_changes else "") + ending)
+        request.schema = prompt.schema(
+            checks,
+            prompt.SCORE_WITH_REASON if explain else prompt.SCORE,
+            changes.SCHEMA if asks_of_changes else {},
+        )
         request.top_logprobs = TOP_LOGPROBS
         reply = await self.model.complete(request, self.budget)
         answers = self._read(reply, checks, request.text)
@@ -147,6 +175,12 @@ class _Scorer:
                 doubt = self.notes.odds_of_fault(case, check) if reply.tokens else 1
                 score = refined_score(reply, check.name, answer.score, doubt)
                 findings[check.name] = self._finding(case, check, answer._replace(score=score))
+                is_unasked = (
+                    asks_of_changes and isinstance(check, Requested) and changes.is_unasked(reply.text)
+                )
+                if is_unasked and score > changes.UNASKED:
+                    names = " or ".join(dict.fromkeys(call.name for call in check.calls(case)))
+                    findings[check.name] = check.finding(changes.UNASKED, unasked_change(names), self.name)
         return findings
 
     async def look_again(
@@ -190,7 +224,7 @@ class _Scorer:
         shown = needed_part(case, checks)
         notes = self.notes.for_checks(case, checks)
         notes = [note for note in notes if self.tell_of_last_call or not note.is_about_last_call]
-        user = prompt.user_prompt(shown, checks, notes, show_images=self.show_images)
+        user = prompt.user_prompt(shown, checks, notes, show_images=self.show_images, judge=self.name)
         return Prompt(
             prompt.system_prompt(shown, checks, explain=any(check.explain for check in checks)),
             user.text + ending,
@@ -198,6 +232,7 @@ class _Scorer:
             max_tokens=self.max_tokens,
             temperature=self.temperature,
             cache_points=user.cache_points,
+            is_conversation=bool(shown.messages),
         )
 
     def _read(self, reply: Completion, checks: Sequence[Question], judged: str) -> dict[str, Answer]:

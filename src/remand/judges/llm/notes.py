@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from remand.case import Case
 from remand.checks.base import Question
-from remand.checks.criteria import Grounded
+from remand.checks.criteria import Grounded, Requested
 from remand.judges.evidence.facts import Facts
 from remand.judges.evidence.lookup import Value
 from remand.judges.evidence.statements import shortened, statements
@@ -44,7 +44,14 @@ class Notes:
     """The lookups in one case's evidence. A method may be given a window of that case."""
 
     def __init__(self, case: Case) -> None:
-        self._facts = Facts(case)
+        self.facts = Facts(case)
+
+    def prepare(self, checks: Sequence[Question]) -> None:
+        """Work out all that these checks will ask for. It blocks, and `Facts` keeps the answers."""
+        self.for_checks(self.facts.case, checks)
+        for check in checks:
+            if isinstance(check, Requested):
+                self.passages_behind_calls(self.facts.case, check)
 
     def for_checks(self, case: Case, checks: Sequence[Question]) -> list[Note]:
         grounding = [check for check in checks if isinstance(check, Grounded)]
@@ -57,7 +64,7 @@ class Notes:
     def passages_behind_calls(self, case: Case, check: Question) -> dict[str, str]:
         """Each passage of a result or a document that gave a call a value, with that call's name."""
         calls = check.calls(case)
-        return {passage: call.name for call in calls for passage in self._facts.passages_behind(call)}
+        return {passage: call.name for call in calls for passage in self.facts.passages_behind(call)}
 
     def invented_values(self, case: Case, check: Question) -> list[Value]:
         """The amounts and identifiers that come from nowhere, in what a grounding check reads."""
@@ -68,10 +75,10 @@ class Notes:
     def _missing_values(self, case: Case, check: Question) -> list[Value]:
         if case.images("context") or case.images("input"):
             return []  # the value may be in a picture, which the lookup can't read
-        missing = self._facts.lookup.missing_from_reply(case.text) if "output" in check.parts else []
+        missing = self.facts.lookup.missing_from_reply(case.text) if "output" in check.parts else []
         if "tools" in check.parts:
             for call in check.calls(case):
-                missing += self._facts.lookup.missing_from_call(call)
+                missing += self.facts.lookup.missing_from_call(call)
         return missing
 
     def _for_grounding(self, case: Case, check: Grounded) -> Iterator[Note]:
@@ -82,11 +89,11 @@ class Notes:
             yield Note(name, f"In the output but nowhere in the evidence: {listed}", advice.format(name=name))
         if "output" not in check.parts or not case.text.strip():
             return
-        for one in self._facts.misplaced(case.text, statements(case.text))[:MAX_MISPLACED]:
+        for one in self.facts.misplaced(case.text, statements(case.text))[:MAX_MISPLACED]:
             home, rival = shortened(one.home, MAX_RECORD), shortened(one.rival, MAX_RECORD)
             fact = f"{one.value.text} is the amount of: {home}\nBut the output gives it to: {rival}"
             yield Note(name, fact, MISPLACED.format(name=name))
-        last = self._facts.last_result
+        last = self.facts.last_result
         if last and case.messages[-1:] == (last,) and (last.is_error or len(last.text) <= MAX_RESULT):
             outcome = "failed with" if last.is_error else "returned"
             fact = f"The last call, {last.name or 'to a tool'}, {outcome}: {last.text[:MAX_RESULT]}"

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import hashlib
 import itertools
+import json
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -57,7 +58,7 @@ _SUBJECTS: dict[Part, str] = {
     "context": "the context",
     "tool_specs": "the tool's definition",
 }
-_ALL_TAGS = "|".join([*_TAGS.values(), "instructions", "history", "reference", "lookup"])
+_ALL_TAGS = "|".join([*_TAGS.values(), "instructions", "history", "reference", "lookup", "example"])
 _LOOKS_LIKE_A_TAG = re.compile(rf"[<＜‹][\W_]{{0,4}}(?:{_ALL_TAGS})|-1\W{{0,3}}[>＞›]", re.IGNORECASE)
 
 
@@ -66,8 +67,11 @@ SCORE_WITH_REASON = object_schema({"score": SCORE, "justification": {"type": "st
 REASON = object_schema({"quote": {"type": "string"}, "justification": {"type": "string"}})
 
 
-def schema(checks: Sequence[Question], answer: dict[str, Any] = SCORE) -> dict[str, Any]:
-    return object_schema({check.name: answer for check in checks})
+def schema(
+    checks: Sequence[Question], answer: dict[str, Any] = SCORE, first: dict[str, Any] | None = None
+) -> dict[str, Any]:
+    """An answer for each check, after any keys that come `first`."""
+    return object_schema((first or {}) | {check.name: answer for check in checks})
 
 
 def system_prompt(case: Case, checks: Sequence[Question], *, explain: bool = False) -> str:
@@ -80,7 +84,7 @@ def _scope_note(case: Case, check: Question) -> str:
     """It depends on the case as little as it can, since any change here empties the cache."""
     if check.tools:
         others = [_TAGS[part] for part in check.parts if part != "tools"]
-        names = " or ".join(check.tools)
+        names = " or ".join(dict.fromkeys(call.name for call in check.calls(case)) or check.tools)
         return f" (on {', '.join([*others, f'calls of {names}'])} only)"
     is_default = check.parts == ("output", "tools") or (check.parts == ("output",) and not case.own_calls)
     return "" if is_default else f" (on {', '.join(_TAGS[part] for part in check.parts)})"
@@ -102,11 +106,16 @@ class _Section:
 
 
 def user_prompt(
-    case: Case, checks: Sequence[Question] = (), notes: Sequence[Note] = (), *, show_images: bool
+    case: Case,
+    checks: Sequence[Question] = (),
+    notes: Sequence[Note] = (),
+    *,
+    show_images: bool,
+    judge: str = "",
 ) -> UserPrompt:
     """The case in tags, the images that it refers to, and the places up to which a later call repeats it."""
     layout = _Layout(case, checks, show_images)
-    lasting = list(layout.lasting_sections())
+    lasting = [*_examples(checks, judge), *layout.lasting_sections()]
     sections = [*lasting, *layout.this_turns_sections()]
     facts = "\n".join(dict.fromkeys(note.fact for note in notes))
     number = _tag_number([*(section.text for section in sections), facts])
@@ -120,6 +129,20 @@ def user_prompt(
         closing.append(_Section("lookup", facts).tagged(number))
         closing += [f"{advice}\n" for advice in dict.fromkeys(note.advice for note in notes)]
     return UserPrompt("".join(blocks + closing), tuple(layout.images) if show_images else (), tuple(ends))
+
+
+def _examples(checks: Sequence[Question], judge: str) -> Iterator[_Section]:
+    """The labelled cases that `calibrate` chose for this judge."""
+    if not any(check.lessons for check in checks):
+        return
+    from remand.judges.lessons import examples_of  # it needs pydantic, which is slow to import
+
+    for name, example in examples_of(checks, judge):
+        lines = ["An earlier case that a person scored, for reference only."]
+        lines += [f"input: {example.input}", f"output: {example.judged}"]
+        lines += [f"their note: {example.note}"] if example.note else []
+        lines.append(json.dumps({name: 100 if example.label == "pass" else 0}))
+        yield _Section("example", "\n".join(lines))
 
 
 def _subject(case: Case, check: Question) -> str:

@@ -13,8 +13,7 @@ def calls_read(case: Case, checks: Sequence[Question]) -> list[ToolCall]:
     """The calls that are not left out by every check's `tools`."""
     if not checks or any(check.tools is None for check in checks):
         return list(case.own_calls)
-    names = {name for check in checks for name in check.tools or ()}
-    return [call for call in case.own_calls if call.name in names]
+    return [call for call in case.own_calls if any(check.reads_call(call) for check in checks)]
 
 
 def needed_part(case: Case, checks: Sequence[Question]) -> Case:

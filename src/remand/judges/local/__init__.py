@@ -51,5 +51,7 @@ class LocalJudge:
 
         self.warm(checks)
         access = models.Models(caller)
-        findings = [scoring.finding(self._model, check, case, access, self.name) for check in checks]
+        findings = [
+            scoring.finding(self._model, check, case, access, self.name, self.identity) for check in checks
+        ]
         return findings, access.usage

@@ -60,12 +60,18 @@ def warm(model: str | None, checks: Sequence[Question], models: Models) -> None:
     language.identifier()
 
 
-def finding(model: str | None, check: Question, case: Case, models: Models, judge: str) -> Finding:
+def finding(
+    model: str | None, check: Question, case: Case, models: Models, judge: str, identity: str
+) -> Finding:
     try:
         _refuse_unreadable(check, case)
         found = list(located_readings(model, check, case, models))
     except JudgeError as error:
         return check.undecided(error.cause, error.reason, judge)
+    if lesson := check.lessons.get(identity):
+        from remand.judges.local.lessons import corrected  # it needs pydantic, which is slow to import
+
+        found = [one._replace(reading=corrected(one.reading, lesson.correction)) for one in found]
     unread = [one for one in found if one.reading.odds is None]
     scored = [(score(one.reading.odds), one) for one in found if one.reading.odds is not None]
     scored.sort(key=lambda pair: pair[1].reading.odds or 0)
