@@ -42,7 +42,7 @@ PROPOSAL = ["Shall I book the flight via Frankfurt on your Visa, for $310.50?", 
     ("said", "arguments", "shown"),
     [
         (PROPOSAL, {"flight": "BA117", "card": "card_71"}, "confirmed Frankfurt, 310.50, but"),
-        (PROPOSAL, {"flight": "LH401", "card": "card_93"}, "has card_93 (Amex) as its card"),
+        (PROPOSAL, {"flight": "LH401", "card": "card_93"}, "has card_93 as its card"),
         (PROPOSAL, {"legs": [{"flight": "AF006"}]}, "AF006"),
         (PROPOSAL, {"flight": "LH401", "amount": 455}, "confirmed 310.50, but the call of book has 455"),
         (["Shall I book LH401?", "Yes", "Window or aisle?", "Aisle."], {"flight": "AF006"}, "LH401"),

@@ -20,6 +20,7 @@ from remand.judges.evidence.lookup import Lookup, Source
 from remand.judges.evidence.statements import words
 from remand.messages import ToolCall
 
+DIFFERS = 40  # the score of such a call
 MAX_EXCHANGES = 3  # details are often settled one after another
 MAX_VALUES = 20  # of one call
 MAX_RIVALS = 100  # for one value
@@ -27,7 +28,7 @@ MAX_DEPTH = 8
 DETAIL_DEPTH = 3
 MAX_DETAILS = 200  # of one record
 LONGEST_DETAIL = 60  # characters of a value that may describe its record
-MAX_SHOWN = 120  # characters that describe a record in a reason
+MAX_SHOWN = 120  # characters that a reason repeats of the confirmation
 SHORTEST = 3  # characters; a shorter detail, such as a size S, turns up anywhere by chance
 
 # By custom a tool's name starts with a verb. An agent is free to look up what nobody has confirmed.
@@ -48,9 +49,10 @@ class Difference(NamedTuple):
     confirmed: str
 
     def described(self, call: ToolCall) -> str:
+        """The agent is told this as the user's words, so it holds only what has been said already."""
         return (
             f"The user confirmed {self.confirmed}, but the call of {call.name} has {self.used} "
-            f"as its {self.argument}."
+            f"as its {self.argument}. Use what was confirmed, or ask again."
         )
 
 
@@ -114,9 +116,7 @@ class Confirmation:
             only_own = [detail for detail in own if detail not in rival.details and detail != value]
             telling = [each for each in rival.details if len(each) >= SHORTEST and each not in accounted_for]
             if confirmed := self._said_after(telling, [value, *only_own]):
-                shown = ", ".join(detail for detail in only_own if not _is_id(detail))[:MAX_SHOWN]
-                used = f"{value} ({shown})" if shown else value
-                return Difference(argument, used, ", ".join(confirmed)[:MAX_SHOWN])
+                return Difference(argument, value, ", ".join(confirmed)[:MAX_SHOWN])
         return None
 
     def _said_after(self, details: list[str], others: list[str]) -> list[str]:
