@@ -36,3 +36,13 @@ groups:
         annotations:
           summary: "A judge is not answering{{ with $labels.policy }} for the policy {{ . }}{{ end }}."
           description: "Over a quarter of the verdicts have no score. `remand doctor` shows why."
+
+      # Every replica reads the same queue, so this takes the highest and not the sum.
+      - alert: RemandApprovalsUnanswered
+        expr: max(remand_approvals_oldest_seconds) > 3600
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "A call has waited over an hour for approval."
+          description: "Answer it on the dashboard's Approvals page, before it expires."

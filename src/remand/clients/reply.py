@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import logging
+import operator
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
@@ -100,22 +101,33 @@ class Reply:
         if flow.result.ending == "fallback":
             return self.filtered(flow, as_text(flow.result.output), released, has_fallback=True)
         rules = SideTextRules.of_reply(flow)
-        is_redacted = flow.result.output != self.case.text
-        blocks = self._redacted_blocks(flow.result.output) if is_redacted else self.blocks
+        output = flow.result.attempts[-1].output  # as it passed, with any placeholders still in it
+        is_redacted = output != self.case.text
+        blocks = self._redacted_blocks(output) if is_redacted else self.blocks
         assert blocks is not None  # the flow has taken this redaction
         dropped = self._reasoning_to_drop(blocks, rules, is_redacted)
         kept = [block for block in blocks if not any(block is each for each in dropped)]
-        if is_redacted:
+        restored = [self._restored(block, flow) for block in kept]
+        if is_redacted or any(map(operator.is_not, restored, kept)):
             # Citations and log probabilities point into a text that has changed, so they are left out.
-            body = self.api.rebuild(self.body, kept)
+            body = self.api.rebuild(self.body, restored)
         else:
             body = self.api.for_caller(self.body, self.request.given)
             body = self.api.without_reasoning(body, dropped) if dropped else body
-        return self._with_side_text_masked(body, kept, rules)
+        return self._with_side_text_masked(body, restored, rules)
+
+    def _restored(self, block: Block, flow: Flow) -> Block:
+        """The block with real values in place of its placeholders. Reasoning can't be edited."""
+        if block.call:
+            call = flow.masking.placeholders.restored_call(block.call)
+            return self._with_arguments(block, block.call, call.arguments_text) or block
+        if block.text is None or (text := flow.restore(block.text)) == block.text:
+            return block
+        return self.api.text_block(text, block)
 
     def filtered(self, flow: Flow, text: str, released: str, *, has_fallback: bool) -> Json:
         blocks = (
-            blocks_up_to_text(self.api, self.blocks, released + text)
+            blocks_up_to_text(self.api, self.blocks, flow.restore(released) + text)
             if released
             else [self.api.text_block(text)]
         )

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from remand.apis.base import ApiFormat, Json
@@ -10,6 +10,7 @@ from remand.apis.errors import parsing
 from remand.case import Case
 from remand.clients.withheld_reasoning import WithheldReasoning
 from remand.errors import CaseError
+from remand.flow.actions import Action, restores
 from remand.flow.memory import Memory
 from remand.flow.redaction import Redactions
 
@@ -32,8 +33,18 @@ class Request:
 
     def _read(self, body: Json) -> Case:
         case = Case.before_reply(self.api.messages(body), self.api.tools(body))
+        if not self.api.has_whole_history(body):
+            case = case.replace(history_known=False)
         others = self.api.asides(body)
         return case.with_asides([*case.asides, *others]) if others else case
+
+    def refuse_restoring(self, actions: Sequence[Action]) -> None:
+        """The vendor's copy of the history holds placeholders whose values this request does not bring."""
+        if any(map(restores, actions)) and self.api.keeps_conversation(self.given):
+            raise CaseError(
+                "masks can't be restored where the vendor stores the conversation; "
+                "send the whole history with each request, or leave `restore` out"
+            )
 
     def redact(self, redactions: Redactions) -> Case:
         """Mask the body, and give the evidence as it then is. Raises if anything would go out unmasked."""

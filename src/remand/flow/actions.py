@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeGuard
 
 from remand.case import Case
 from remand.checks.base import Check
@@ -179,6 +179,8 @@ def actions_from(on_fail: OnFail, *, in_chain: bool = False) -> tuple[Action, ..
             raise ConfigError(f"{action!r} is not an action; write one such as Retry(2) or Fallback(text)")
         if isinstance(action, Rewind | Restart) and not in_chain:
             raise ConfigError(f"{action.kind} works only on the steps of a Chain")
+        if in_chain and restores(action):
+            raise ConfigError("`restore` works on a Guard, and not on the steps of a Chain")
         if isinstance(action, Counted):
             note_exists("repeater")
     return tuple(items(on_fail))
@@ -195,6 +197,10 @@ def check_names(actions: Sequence[Action], checks: Sequence[Check]) -> None:
         for name in items(action.checks):
             if name not in known:
                 raise unknown(f"check in `checks` of {action.kind}", name, known)
+
+
+def restores(action: Action) -> TypeGuard[Redact]:
+    return isinstance(action, Redact) and bool(action.restore)
 
 
 def asks_through_log(action: Action) -> bool:

@@ -11,14 +11,13 @@ import time
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 from remand.budget import Budget
 from remand.case import Case
-from remand.checks.criteria import Grounded
 from remand.checks.base import Check, Question, RuleCheck, SensitiveRule, Service, valid_threshold
-from remand.checks.criteria import Criterion
+from remand.checks.criteria import Criterion, Grounded
 from remand.checks.fingerprints import criteria_fingerprint
 from remand.checks.masking import Mask
 from remand.errors import ConfigError
@@ -135,7 +134,12 @@ class Checker:
         **details: Any,
     ) -> None:
         """Put a verdict on record. `details` are fields of `Entry`."""
-        masking = masking or Masking(self.sensitive)
+        entry = self.entry(case, verdict, masking or Masking(self.sensitive), **details)
+        report(entry, self.recorder)
+        if self.shadow and has_output:
+            self.shadow(entry, self.recorder)
+
+    def entry(self, case: Case, verdict: Verdict, masking: Masking, **details: Any) -> Entry:
         ours: dict[str, Any] = {
             "policy": self.version,
             "policy_name": self.policy_name,
@@ -147,10 +151,7 @@ class Checker:
         case = masking.with_known_values(case).against_sources()
         if not self.shadow:
             case = _with_asides_read(case, self.checks)
-        entry = Entry(case, verdict, **ours | details)
-        report(entry, self.recorder)
-        if self.shadow and has_output:
-            self.shadow(entry, self.recorder)
+        return Entry(case, verdict, **ours | details)
 
     async def verdict(
         self,
@@ -162,13 +163,18 @@ class Checker:
         masking: Masking | None = None,
         screened: ScreeningCache | None = None,
         explain: bool | None = None,
+        meanwhile: Callable[[], None] | None = None,
     ) -> Verdict:
         """Judge by `checks` (all of them by default). Unless `exhaustive`, a failed rule ends it unpaid.
 
-        Inputs and passages that `screened` knows are not sent again, and it learns the new ones.
+        Inputs and passages that `screened` knows are not sent again, and it learns the new ones. `meanwhile`
+        is called just before the judge is asked, if all else has passed.
         """
         started = time.perf_counter()
-        checks = [check for check in (self.checks if checks is None else checks) if check.applies(case)]
+        checks = self.checks if checks is None else checks
+        for check in checks:
+            check.warn_of_unknown_tools(case)
+        checks = [check for check in checks if check.applies(case)]
         sensitive = self.sensitive
         if masking:
             case, sensitive = (
@@ -176,11 +182,14 @@ class Checker:
                 tuple(dict.fromkeys([*sensitive, *masking.rules])),
             )
         case = _with_asides_read(case, checks)
-        done = await off_the_loop(case, wait, _run_in_process, case, checks, sensitive, exhaustive, screened)
-        found, budget = done.findings, Budget(self.timeout)
+        work = partial(_run_in_process, case, checks, sensitive, exhaustive, screened, masking)
+        done = await off_the_loop(case, wait, work)
+        found, budget = done.findings, Budget(self.timeout, request=masking and masking.request)
         if done.plan and done.mask:
             found |= done.plan.remembered
             if done.plan.checks:
+                if meanwhile and all(finding.outcome == "pass" for finding in found.values()):
+                    meanwhile()
                 asked = _explained(done.plan.checks, self.explain if explain is None else explain)
                 answers = await wait(self._ask(done.plan.case, asked, budget))
                 found |= {finding.check: done.mask.to_original(finding) for finding in answers}
@@ -256,11 +265,12 @@ def _run_in_process(
     sensitive: Sequence[SensitiveRule],
     exhaustive: bool,
     screened: ScreeningCache | None,
+    masking: Masking | None,
 ) -> _InProcess:
     findings: dict[str, Finding] = {}
     paid: list[Check] = []
     for check in checks:
-        result = decide_in_process(check, case)
+        result = _decide_on_real_values(check, case, masking) if masking else decide_in_process(check, case)
         if isinstance(result, Finding):
             findings[check.name] = result
         else:
@@ -283,12 +293,20 @@ def _run_in_process(
     return _InProcess(findings, mask, plan)
 
 
+def _decide_on_real_values(check: Check, case: Case, masking: Masking) -> Finding | Check:
+    real = masking.case_for_rule(check, case) if isinstance(check, RuleCheck) else case
+    result = decide_in_process(check, real)
+    if real is not case and isinstance(result, Finding):
+        return masking.placeholders.hidden_in(result, case.text)
+    return result
+
+
 def decide_in_process(check: Check, case: Case) -> Finding | Check:
     """The finding if it can be had for free; otherwise the question or service to ask."""
     if isinstance(check, Grounded):
         case = case.against_sources()
     if isinstance(check, RuleCheck):
-        if check.tools is not None:
+        if check.tools is not None and not check.reads_other_calls:
             case = case.replace(tool_calls=check.calls(case))
         try:
             result = check.apply(case)

@@ -4,10 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from remand.case import Case
 from remand.checks.base import Check
-from remand.verdict import Verdict
+from remand.verdict import Approval, Verdict
+
+
+class Answer(NamedTuple):
+    """What a person said of a draft."""
+
+    approved: bool | None  # None while nobody has answered
+    by: str | None
+    standing: Approval | None = None  # in the queue, unless it was approved
 
 
 @dataclass(slots=True)

@@ -53,13 +53,16 @@ def enclosing_scope() -> Scope | None:
     return scopes[-1] if scopes else None
 
 
-def note_side_effect() -> None:
-    scopes = _scopes_served()
-    for scope in scopes:
+def stop_if_too_early() -> None:
+    for scope in _scopes_served():
         if not scope.cleared():
             scope.interrupted = True
             raise TooEarly("this step's input has not passed yet")
-    for scope in scopes:
+
+
+def note_side_effect() -> None:
+    stop_if_too_early()
+    for scope in _scopes_served():
         scope.note_effects()
 
 

@@ -1,8 +1,7 @@
-"""The one judge-and-act loop, behind functions, tools, streams, wrapped clients and steps."""
+"""One guarded request, from its screening to its record. Functions, streams, clients and steps all use it."""
 
 from __future__ import annotations
 
-import logging
 from collections import Counter
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import replace
@@ -11,19 +10,8 @@ from typing import Any, Self
 
 from remand.case import Case
 from remand.checks.base import Check, RuleCheck
-from remand.flow.actions import (
-    Action,
-    Allow,
-    Approve,
-    Counted,
-    Fallback,
-    Recheck,
-    Redact,
-    Restart,
-    Retry,
-    Rewind,
-)
-from remand.flow.approval import call_user_function, is_approved
+from remand.flow.acting import Acting, NoNewOutput, Produce
+from remand.flow.actions import Action, require_log
 from remand.flow.caller import Caller, ChainStep, PlainCaller
 from remand.flow.check_list import narrowed
 from remand.flow.checker import Checker
@@ -35,22 +23,14 @@ from remand.flow.judging import Judging
 from remand.flow.masking import Masking
 from remand.flow.memory import turn_of
 from remand.flow.record import Progress, RequestRecord
-from remand.flow.redaction import Redactions, redacted_output
-from remand.flow.repair import amended, feedback, with_cost_of
+from remand.flow.redaction import Redactions
 from remand.flow.replay import Journal
-from remand.flow.run import Attempt, Ending, Run, reply_ending
-from remand.records.entry import ReplyEnding
+from remand.flow.run import Attempt, Run
+from remand.records.entry import Withheld
 from remand.runtime.loop import Wait, awaiting
-from remand.values import as_text
 from remand.verdict import Rejected, Usage, Verdict
 
-Produce = Callable[[str | None], Awaitable[Case]]  # feedback in, the output with its evidence out
-
-logger = logging.getLogger("remand")
-
-
-class NoNewOutput(Exception):
-    """A `Produce` could not get another output, so the next action runs."""
+__all__ = ["Flow", "NoNewOutput", "Produce"]
 
 
 class Flow:
@@ -58,7 +38,8 @@ class Flow:
 
     `evidence` is what is known before the output, and `wait` is `blocking` where a sync caller drives the
     flow. `checks` replaces the guard's own, and `masking` is that of an enclosing call. `recalls_evidence`
-    is for one of several calls on the same input and context.
+    is for one of several calls on the same input and context. Without `can_restore`, as for a caller that
+    can't change a reply, every mask is a plain one.
 
     The request is put on record when the outermost `with flow` ends. `run`, `screen` and `settle` are such
     blocks themselves, so a caller needs its own only to cover what it does between them.
@@ -77,6 +58,7 @@ class Flow:
         journal: Journal | None = None,
         step: ChainStep | None = None,
         recalls_evidence: bool = False,
+        can_restore: bool = True,
     ) -> None:
         self.actions = actions
         self.checks = checker.checks if checks is None else checks
@@ -88,9 +70,22 @@ class Flow:
         self._step = step
         self._judging = Judging(checker, evidence, wait, self.masking, self.journal, recalls_evidence)
         self._record = RequestRecord(checker, self.masking, self.journal, self._place)
-        self._inbound = Inbound(self._judging, self.checks, actions, self._caller, self._record.withheld)
-        self._taken: Counter[int] = step.taken if step else Counter()
+        self._inbound = Inbound(
+            self._judging, self.checks, actions, self._caller, self._record.withheld, can_restore
+        )
         self._progress = Progress(evidence)
+        self._acting = Acting(
+            actions,
+            self.result,
+            step.taken if step else Counter(),
+            self.scope,
+            self._judging,
+            self._inbound,
+            self._record,
+            self._progress,
+            self._caller,
+            step,
+        )
 
     @property
     def evidence(self) -> Case:
@@ -101,6 +96,11 @@ class Flow:
     def redactions(self) -> Redactions:
         """What must be applied to the request, after `screen`, before it is sent."""
         return self.masking.redactions
+
+    @property
+    def withheld(self) -> Sequence[Withheld]:
+        """The texts of the request that the model does not get as they were."""
+        return self._record.withheld
 
     @property
     def wait(self) -> Wait:
@@ -151,10 +151,16 @@ class Flow:
         with self.scope:
             return await produce(reasons)
 
-    async def screen(self) -> bool:
-        """Run the checks on the input and context. False means that a fallback is the result."""
+    async def screen(self, meanwhile: Callable[[], None] | None = None) -> bool:
+        """Run the checks on the input and context. False means that a fallback is the result.
+
+        With `parallel_screening`, `meanwhile` is called once the request is final and only the judge is left.
+        """
         with self:
             if not self._inbound.is_done:
+                require_log(self.actions, self._judging.checker.recorder)  # before the model is paid
+                self._inbound.meanwhile = meanwhile if self._judging.checker.parallel_screening else None
+                await self._inbound.hide_earlier_values()
                 history = await self._inbound.mask_history()
                 if history is None or await self._admit(history):
                     await self._screen_evidence()
@@ -175,11 +181,21 @@ class Flow:
         """Note that the caller is given this piece of the output, ahead of the whole."""
         self._progress.add_released(text)
 
+    def deliver(self, text: str) -> None:
+        """Note that the caller is given this text in place of a rejected output."""
+        self._progress.delivered += text
+
+    def restore(self, text: str) -> str:
+        """A piece of the output as the caller gets it. The flow itself reads and counts the masked text."""
+        return self.masking.placeholders.restored(text)
+
     async def settle(self, case: Case, again: Produce | None = None, judged: Verdict | None = None) -> Run:
         """Judge an output, unless it is `judged` already, and act until it passes or an action ends it."""
         with self:
             self._progress.is_closed = self._progress.is_decided = False  # LiteLLM sends a stream many times
-            await self._act(await self._draft(case, judged), again)
+            await self._acting.act(
+                await self._acting.draft(case, judged), again and partial(self.call, again)
+            )
         return self.result
 
     def pass_unchecked(self, output: Any, case: Case) -> None:
@@ -203,7 +219,7 @@ class Flow:
 
     async def _admit(self, draft: Draft) -> bool:
         """Act on a verdict on the request. False if a fallback takes the place of the reply."""
-        draft = await self._act(draft, None)
+        draft = await self._acting.act(draft, None)
         if self.result.ending == "fallback":
             return False
         if self.result.ending == "pass":
@@ -213,167 +229,6 @@ class Flow:
             self._record.write()
         self.result.ending = self.result.output = None  # letting the input through says nothing of the output
         return True
-
-    # Acting
-
-    async def _draft(self, case: Case, judged: Verdict | None = None) -> Draft:
-        self._progress.case = case
-        checks = self._inbound.left_to_read(case)
-        return Draft(case, checks, await self._judge(case, checks, judged))
-
-    async def _judge(self, case: Case, checks: Sequence[Check], judged: Verdict | None = None) -> Verdict:
-        verdict = await self._judging.output_verdict(case, checks, judged)
-        if holds_mask := self.masking.finding_on_masks(self._caller.calls_that_run(case)):
-            return replace(verdict, findings=(*verdict.findings, holds_mask))
-        return verdict
-
-    async def _act(self, draft: Draft, again: Produce | None) -> Draft:
-        """Offer each new verdict to the actions from the top of the list. Returns the last draft."""
-        while True:
-            self._record.hold(draft)
-            if self._step:
-                await self._step.before_acting(draft)
-            if draft.verdict:
-                break
-            await self._judging.note_withheld(draft)
-            for index, action in enumerate(self.actions):
-                used_up = isinstance(action, Counted) and self._taken[index] >= action.n
-                if used_up or index in draft.tried or not action.fits(draft.verdict):
-                    continue
-                if await self._ends_with(index, draft):
-                    return draft
-                if repaired := await self._repair(index, draft, again):
-                    draft = repaired
-                    break
-            else:
-                self._note_attempt(draft, "reject")
-                self._progress.decide(reply_ending(draft.verdict), self._progress.released)
-                raise Rejected(draft.verdict, self.result)
-        if not draft.is_input:  # a pass on the input is reported with the output's verdict
-            self._note_attempt(draft, None)
-        self._let_through("pass", draft, "repaired" if self._progress.was_repaired else "passed")
-        return draft
-
-    async def _ends_with(self, index: int, draft: Draft) -> bool:
-        action = self.actions[index]
-        if isinstance(action, Fallback):
-            self._take(index, draft)
-            value = action.value
-            if callable(value):
-                value = await call_user_function(value, self.wait, draft.verdict)
-            self.result.output, self.result.ending, self.result.tool_calls = value, "fallback", ()
-            self._progress.decide(reply_ending(draft.verdict), self._progress.released + as_text(value))
-            return True
-        if not isinstance(action, Allow | Approve):
-            return False
-        if skipped := draft.skipped():
-            rest = await self._judging.verdict(draft.case, skipped, exhaustive=True)
-            draft.verdict = with_cost_of(draft.verdict, amended(draft.verdict, rest))
-            if not action.fits(draft.verdict):
-                return False
-        if isinstance(action, Approve) and not await self._is_approved(index, action, draft):
-            return False
-        self._take(index, draft)
-        if draft.is_input:
-            await self.masking.learn(draft.case, self.wait)
-        self._let_through("approve" if isinstance(action, Approve) else "allow", draft, "allowed")
-        return True
-
-    async def _is_approved(self, index: int, action: Approve, draft: Draft) -> bool:
-        draft.tried |= {index}
-        self._record.note_question()
-        ask = partial(is_approved, action, draft.case, draft.verdict, self.wait)
-        draft.approved = await self.journal.answer(draft.case, ask)
-        draft.approver = action.approver
-        return draft.approved
-
-    async def _repair(self, index: int, draft: Draft, again: Produce | None) -> Draft | None:
-        """What the action makes of the draft, or None where it can do nothing."""
-        match action := self.actions[index]:
-            case Retry() if draft.verdict.outcome == "undecided":
-                return await self._ask_again(index, draft)
-            case Retry() if again and not self.released and not self.scope.had_effects:
-                return await self._write_again(index, draft, again)
-            case Redact():
-                return await self._redact(index, action, draft)
-            case Recheck() if asked := self._judging.recheckable(action, draft):
-                await self._take_and_go_on(index, draft)
-                verdict = await self._judging.recheck(action, draft, asked)
-                return replace(draft, verdict=verdict, tried=draft.tried | {index})
-            case Rewind() | Restart() if self._step:
-                draft.tried |= {index}
-                if (details := await self._step.plan_going_back(action, draft)) is not None:
-                    await self._take_and_go_on(index, draft, **details)
-                    self._step.go_back()
-        return None
-
-    async def _ask_again(self, index: int, draft: Draft) -> Draft | None:
-        passed = {finding.check for finding in draft.verdict.findings if finding.outcome == "pass"}
-        rest = [check for check in draft.checks if check.name not in passed]
-        if not rest:
-            return None
-        await self._take_and_go_on(index, draft)
-        if draft.is_about_history:
-            return await self._inbound.mask_history() or replace(draft, verdict=Verdict(()))
-        return replace(draft, verdict=amended(draft.verdict, await self._judging.verdict(draft.case, rest)))
-
-    async def _write_again(self, index: int, draft: Draft, again: Produce) -> Draft | None:
-        self._take(index, draft)
-        await self.masking.learn(draft.case, self.wait)
-        try:
-            case = await self.call(again, feedback(draft.verdict))
-        except NoNewOutput as failure:
-            logger.warning("a retry got no new output (%s) [%s]", failure, draft.verdict.id)
-            self.result.attempts.pop()
-            draft.tried |= {index}
-            return None
-        self._record.write()
-        self._progress.was_repaired = True
-        return await self._draft(case)
-
-    async def _redact(self, index: int, action: Redact, draft: Draft) -> Draft | None:
-        # While a failed rule keeps the judge from being asked, the judge's spans are still to come.
-        once_more = bool(draft.skipped()) and not draft.redacted
-        if draft.is_input:
-            spans = await self._inbound.spans_to_mask(draft)
-            if spans is None:
-                return None
-            await self._take_and_go_on(index, draft)
-            repaired = await self._inbound.redacted(draft, spans, action.mask)
-        else:
-            case = redacted_output(draft.case, draft.verdict, action.mask, self.released)
-            case = case and self._caller.mask_reply(case)
-            if case is None:
-                return None
-            self.masking.note_quotes(draft.case.text, draft.verdict, draft.checks)
-            await self._take_and_go_on(index, draft)
-            self._progress.case = case
-            repaired = Draft(case, draft.checks, await self._judge(case, draft.checks))
-        self._progress.was_repaired = True
-        return replace(repaired, tried=draft.tried if once_more else draft.tried | {index}, redacted=True)
-
-    # Keeping the record
-
-    def _take(self, index: int, draft: Draft, **details: Any) -> None:
-        self._taken[index] += 1
-        self._note_attempt(draft, self.actions[index].kind, **details)
-
-    async def _take_and_go_on(self, index: int, draft: Draft, **details: Any) -> None:
-        self._take(index, draft, **details)
-        self._record.write()
-        await self.masking.learn(draft.case, self.wait)
-
-    def _note_attempt(self, draft: Draft, action: str | None, **details: Any) -> None:
-        self.result.attempts.append(Attempt(draft.case.output, draft.verdict, action, draft.approved))
-        self._record.note_action(action, **details)
-
-    def _let_through(self, how: Ending, draft: Draft, ending: ReplyEnding) -> None:
-        case = draft.case
-        self.result.ending, self.result.output, self.result.tool_calls = how, case.output, case.tool_calls
-        if not draft.is_input:
-            self._progress.decide(ending, case.text)
-            if not self._step:
-                self._judging.conversation.note_run(case)
 
     def _place(self, case: Case) -> Mapping[str, Any]:
         """Where this request stands in a chain's or an agent's run."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import inspect
 from collections.abc import Callable, Sequence
@@ -11,14 +12,16 @@ from typing import Any, Protocol, TypeVar
 from remand.case import EVIDENCE, Case
 from remand.checks.base import Check
 from remand.errors import ConfigError
-from remand.flow.actions import Action
+from remand.flow.actions import Action, restores
 from remand.flow.base import BaseGuard
 from remand.flow.caller import PlainCaller
-from remand.flow.effects import enclosing_scope, note_exists, note_side_effect
+from remand.flow.effects import enclosing_scope, note_exists, note_side_effect, stop_if_too_early
 from remand.flow.masking import Masking
 from remand.flow.monitor import Watcher
+from remand.flow.placeholders import Placeholders
 from remand.flow.redaction import Redactions
 from remand.flow.run import Run
+from remand.flow.structures import changed_within
 from remand.messages import ToolCall
 from remand.runtime.loop import Wait, awaiting, blocking, drive
 
@@ -48,6 +51,7 @@ def case_of(returned: Any, evidence: Case) -> Case:
         instructions=returned.instructions or evidence.instructions,
         tool_specs=returned.tool_specs or evidence.tool_specs,
         reference=evidence.reference if returned.reference is None else returned.reference,
+        history_known=returned.history_known and evidence.history_known,
     ).with_asides(dict.fromkeys([*returned.asides, *evidence.asides]))
     if returned.context is None:
         return own.replace(context=evidence.context)
@@ -155,7 +159,11 @@ class Protected(Guarded):
         self.arguments(args, kwargs)  # a wrong call is the caller's error, whatever the guard does
         with self.guard.recording_errors():
             call = _Invocation(await self.evidence_of_call(wait, args, kwargs), self, wait, args, kwargs)
-        flow = self.guard.flow(call.evidence, wait, self.on_fail, caller=call, masking=_enclosing_masking())
+        masking = _enclosing_masking()
+        if masking and any(map(restores, self.guard.on_fail if self.on_fail is None else self.on_fail)):
+            # It puts back only its own values, since its caller may be one that must not have the others.
+            masking = dataclasses.replace(masking, placeholders=Placeholders())
+        flow = self.guard.flow(call.evidence, wait, self.on_fail, caller=call, masking=masking)
 
         async def produce(reasons: str | None) -> Case:
             return case_of(await self._call(self.arguments(*call.masked), reasons), flow.evidence)
@@ -198,16 +206,25 @@ class Tool(Guarded):
 
     pure = False
 
+    @property
+    def name(self) -> str:
+        return getattr(self.function, "__name__", type(self.function).__name__)
+
     def decorated(self) -> Any:
         note_exists("tool")
         return super().decorated()
 
     async def run(self, wait: Wait, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Run:
         self.arguments(args, kwargs)  # a wrong call is the caller's error, whatever the guard does
+        if not self.pure:
+            stop_if_too_early()  # or an approval would be used up on a call that does not run
         result = await self._settle(wait, args, kwargs)
         if result.ending != "fallback":
             if not self.pure:
                 note_side_effect()
+            if (masking := _enclosing_masking()) and masking.placeholders:
+                restore = functools.partial(masking.placeholders.restored, tool=self.name)
+                args, kwargs = changed_within((args, kwargs), restore, in_objects=True)
             returned = self.function(*args, **kwargs)
             result.output = await returned if self.is_async else returned
         return result
@@ -215,12 +232,14 @@ class Tool(Guarded):
     async def _settle(self, wait: Wait, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Run:
         """Judge the call, with every check reading its arguments."""
         scope = enclosing_scope()
-        name = getattr(self.function, "__name__", type(self.function).__name__)
         with self.guard.recording_errors():
             evidence = await self.evidence(scope.evidence if scope else Case(), wait, args, kwargs)
-            call = ToolCall(name, _without_self(self.arguments(args, kwargs)))
+            call = ToolCall(self.name, _without_self(self.arguments(args, kwargs)))
             # The call is the output too, for a `Rule` that reads only that.
-            case = evidence.replace(output=call.text, tool_calls=[call])
+            # Only its own `history=` is current: that of an enclosing call stops before the agent's loop.
+            case = evidence.replace(
+                output=call.text, tool_calls=[call], history_known="history" in self.given
+            )
         flow = self.guard.flow(
             evidence,
             wait,

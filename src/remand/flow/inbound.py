@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
+from functools import partial
 
 from remand.case import EVIDENCE, Case
-from remand.checks.base import Check
+from remand.checks.base import Check, RuleCheck, SensitiveRule
 from remand.errors import CaseError
-from remand.flow.actions import Action, Allow, Approve, Redact
+from remand.flow.actions import Action, Allow, Approve, Redact, restores
 from remand.flow.caller import Caller
 from remand.flow.check_list import narrowed
 from remand.flow.draft import Draft
+from remand.flow.hiding import Hiding
 from remand.flow.judging import Judging
+from remand.flow.masking import MaskedHistory
 from remand.flow.memory import turn_of
+from remand.flow.offload import off_the_loop
 from remand.flow.redaction import DEFAULT_MASK
 from remand.flow.repair import with_cost_of
 from remand.flow.run import Attempt
@@ -32,6 +36,7 @@ class Inbound:
         actions: Sequence[Action],
         caller: Caller,
         withheld: list[Withheld],
+        can_restore: bool,
     ) -> None:
         self.evidence = judging.conversation.case
         self.is_done = False
@@ -41,6 +46,44 @@ class Inbound:
         self._caller = caller
         self._withheld = withheld
         self._has_read_input = False
+        self._hiding: Hiding | None = None
+        self.restoring = [action for action in actions if restores(action)] if can_restore else []
+        self.meanwhile: Callable[[], None] | None = None  # asks the model; see `Flow.screen`
+
+    async def hide_earlier_values(self) -> None:
+        """Number the values that can come back, and hide those of earlier turns, which the caller has had."""
+        rules = [
+            check
+            for check in narrowed(self._checks, ["input", "context"])
+            if isinstance(check, SensitiveRule)
+            and any(action.is_for(check.name) for action in self.restoring)
+        ]
+        if not rules or not self._caller.can_mask_request:
+            return
+        case, placeholders = self.evidence, self._judging.masking.placeholders
+        named = (action.restore for action in self.restoring if isinstance(action.restore, tuple))
+        placeholders.secret_tools = [tool for tools in named for tool in tools]
+        self._hiding = await off_the_loop(case, self._judging.wait, Hiding, rules, case, placeholders)
+        if self._hiding.has_values(earlier=True):
+            await self._hide(earlier=True)
+
+    def can_hide(self, draft: Draft) -> bool:
+        """Whether the draft failed for values that can get placeholders."""
+        return bool(self._hiding and self._hiding.has_values(earlier=False, rules=_failed(draft)))
+
+    async def hidden(self, draft: Draft) -> Draft:
+        """Put placeholders into the request, and judge it again."""
+        await self._hide(earlier=False, rules=_failed(draft))
+        return await self._judged_again(draft)
+
+    async def _hide(self, *, earlier: bool, rules: Collection[str] | None = None) -> None:
+        assert self._hiding
+        case, masking, wait = self.evidence, self._judging.masking, self._judging.wait
+        await masking.learn(case, wait)
+        hide = partial(self._hiding.hide, case, masking.redactions, earlier=earlier, rules=rules)
+        masking.redactions, withheld = await off_the_loop(case, wait, hide)
+        self._withheld += withheld
+        self.evidence = await self._caller.mask_request(masking.redactions)
 
     async def mask_history(self) -> Draft | None:
         """Mask the earlier input that would have been blocked, since it comes back with each turn.
@@ -73,7 +116,20 @@ class Inbound:
         if not checks:
             return None
         self._has_read_input = any("input" in check.parts for check in checks)
-        return Draft(case, checks, await self._judging.input_verdict(case, checks), is_input=True)
+        return Draft(case, checks, await self._verdict(checks), is_input=True)
+
+    async def _verdict(self, checks: Sequence[Check]) -> Verdict:
+        is_final = self.meanwhile is not None and not any(map(self._judge_may_mask, checks))
+        return await self._judging.input_verdict(self.evidence, checks, self.meanwhile if is_final else None)
+
+    def _judge_may_mask(self, check: Check) -> bool:
+        """Whether the request could still be changed on the word of a judge or a service."""
+        if isinstance(check, RuleCheck) and not check.may_ask_judge:
+            return False
+        if not any(isinstance(action, Redact) and action.is_for(check.name) for action in self._actions):
+            return False
+        # A passage can be withheld whole, but the input can't.
+        return not check.fails_whole_text or any(part == "context" for part, _ in check.texts(self.evidence))
 
     def _is_input_approved(self) -> bool:
         """Whether this conversation's input was let through before, with the same fields beside it."""
@@ -99,6 +155,9 @@ class Inbound:
                     "the history holds text that must be masked, in a place where it can't be; "
                     "pass it in the call's arguments, as lists and dicts"
                 )
+            masking = self._judging.masking
+            masking.history = MaskedHistory(self._judging.conversation.case.messages, self.evidence.messages)
+            masking.placeholders.note_shown(self.evidence.every_text())
         self.is_done = True
 
     def left_to_read(self, case: Case) -> Sequence[Check]:
@@ -118,7 +177,7 @@ class Inbound:
 
     async def spans_to_mask(self, draft: Draft) -> SpansToMask | None:
         """Where the request breaks the checks that it failed. None if masking can't mend that."""
-        failed = {finding.check for finding in draft.verdict.findings if finding.outcome == "fail"}
+        failed = _failed(draft)
         if not failed or not self._caller.can_mask_request:
             return None
         screener = self._screener()
@@ -129,8 +188,10 @@ class Inbound:
     async def redacted(self, draft: Draft, spans: SpansToMask, mask: str) -> Draft:
         """Mask the request, and judge it again."""
         await self._mask(spans, mask)
-        verdict = await self._judging.input_verdict(self.evidence, draft.checks)
-        return replace(draft, case=self.evidence, verdict=verdict)
+        return await self._judged_again(draft)
+
+    async def _judged_again(self, draft: Draft) -> Draft:
+        return replace(draft, case=self.evidence, verdict=await self._verdict(draft.checks))
 
     async def _mask(self, spans: SpansToMask, mask: str) -> None:
         masking = self._judging.masking
@@ -145,3 +206,7 @@ class Inbound:
 
     def _would_allow(self, verdict: Verdict) -> bool:
         return any(isinstance(action, Allow) and action.fits(verdict) for action in self._actions)
+
+
+def _failed(draft: Draft) -> set[str]:
+    return {finding.check for finding in draft.verdict.findings if finding.outcome == "fail"}

@@ -12,8 +12,8 @@ from remand.runtime.loop import Wait
 
 
 def may_pause(actions: Sequence[Action]) -> bool:
-    """Whether one of these actions asks a person."""
-    return any(isinstance(action, Approve) for action in actions)
+    """Whether one of these actions asks a function, which may raise a framework's interrupt."""
+    return any(isinstance(action, Approve) and action.fn is not None for action in actions)
 
 
 def journal_for(actions: Sequence[Action], evidence: Case, wait: Wait) -> Journal:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -17,7 +17,7 @@ from remand.flow.masking import Masking
 from remand.flow.repair import amended, recheckable, rechecked, with_cost_of
 from remand.flow.replay import Journal
 from remand.runtime.loop import Wait
-from remand.tagging import current_tags
+from remand.tagging import current_tags, tags
 from remand.verdict import Usage, Verdict
 
 
@@ -39,7 +39,7 @@ class Judging:
         self.tags = current_tags()
         self.conversation = checker.memory.of(evidence, self.tags)
         self.unreported = Verdict(())
-        self._journal = journal
+        self.journal = journal
         self._recalls_evidence = recalls_evidence
         if checker.sensitive:
             masking.add_values(self.conversation.withheld_values())
@@ -49,10 +49,11 @@ class Judging:
     ) -> Verdict:
         """A verdict that stays the same if this call pauses for an approval, and is run again."""
         ask = partial(self._ask, checker or self.checker, case, checks, **options)
-        return await self._journal.verdict(case, checks, ask)
+        return await self.journal.verdict(case, checks, ask)
 
     async def _ask(self, checker: Checker, case: Case, checks: Sequence[Check], **options: Any) -> Verdict:
-        verdict = await checker.verdict(case, checks, wait=self.wait, masking=self.masking, **options)
+        with tags(self.tags):  # a rule may read them, and a stream is judged outside its caller's block
+            verdict = await checker.verdict(case, checks, wait=self.wait, masking=self.masking, **options)
         return replace(verdict, tags=self.tags)
 
     async def preview(self, case: Case, checks: Sequence[Check]) -> Verdict:
@@ -60,8 +61,11 @@ class Judging:
         self.unreported = with_cost_of(verdict, self.unreported)
         return verdict
 
-    async def input_verdict(self, case: Case, checks: Sequence[Check]) -> Verdict:
-        verdict = await self.verdict(case, checks, screened=self.conversation.screened_for(case))
+    async def input_verdict(
+        self, case: Case, checks: Sequence[Check], meanwhile: Callable[[], None] | None
+    ) -> Verdict:
+        screened = self.conversation.screened_for(case)
+        verdict = await self.verdict(case, checks, screened=screened, meanwhile=meanwhile)
         return with_cost_of(self.take_cost(), verdict)
 
     async def output_verdict(self, case: Case, checks: Sequence[Check], judged: Verdict | None) -> Verdict:

@@ -5,14 +5,16 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from remand.case import Case, SensitiveValue
-from remand.checks.base import Check, SensitiveRule, Service
+from remand.checks.base import Check, RuleCheck, SensitiveRule, Service
 from remand.checks.criteria import Criterion
 from remand.checks.masking import Mask
 from remand.flow.offload import off_the_loop
+from remand.flow.placeholders import Placeholders
 from remand.flow.redaction import Redactions
-from remand.messages import ToolCall
+from remand.messages import Message, ToolCall
 from remand.runtime.loop import Wait
 from remand.values import as_text
 from remand.verdict import Finding, Span, Verdict
@@ -34,6 +36,11 @@ class Quoted(SensitiveRule):
                 yield Span(*found.span()), "redacted", phrase.casefold()
 
 
+class MaskedHistory(NamedTuple):
+    real: tuple[Message, ...]
+    sent: tuple[Message, ...]
+
+
 @dataclass
 class Masking:
     """The rules and the values to mask. The calls and the steps inside one call share all it has found."""
@@ -43,6 +50,9 @@ class Masking:
     quoted: list[Quoted] = field(default_factory=list)  # kept from the log, though a judge may read them
     masks_sent: set[str] = field(default_factory=set)  # those that the model was shown in place of a text
     redactions: Redactions = field(default_factory=Redactions)  # of this call's own request
+    placeholders: Placeholders = field(default_factory=Placeholders)
+    history: MaskedHistory | None = None  # if the model was sent another one than the real one
+    request: object = field(default_factory=object)  # stands for the request, as for a circuit breaker
 
     def for_inner_call(self, rules: Sequence[SensitiveRule]) -> Masking:
         """The masking of a call within this one, which has further rules and a request of its own."""
@@ -83,9 +93,21 @@ class Masking:
         if mask.strip():
             self.masks_sent.add(mask)
 
+    def case_for_rule(self, rule: RuleCheck, case: Case) -> Case:
+        """The case with the real values that this rule is to see. Judges never get it."""
+        if isinstance(rule, SensitiveRule) or not (case.text or case.own_calls):
+            return case
+        real = self.placeholders.revealed(case)
+        if rule.reads_real_values and self.history and self.history.sent == case.messages:
+            return real.replace(history=self.history.real)
+        return real
+
     def finding_on_masks(self, calls: Sequence[ToolCall]) -> Finding | None:
         """A failure if a call holds a mask. It would write the mask over the real value."""
         for call in calls:
+            if secret := self.placeholders.left_in(call):
+                reason = f"The call of {call.name} holds {secret}, a secret that this tool may not be given."
+                return Finding(MASK_CHECK, 0, 100, reason, "rule")
             for mask in self.masks_sent:
                 if as_text([mask])[2:-2] in call.text:
                     reason = f"The call of {call.name} holds {mask}, which stands for text that was hidden."

@@ -33,6 +33,7 @@ class Memory:
         self.withheld: Recent[tuple[SensitiveValue, ...]] = Recent(MAX_ENTRIES)
         self.runs: Recent[str] = Recent(MAX_ENTRIES)
         self.reasoning: Recent[Any] = Recent(MAX_REASONING)
+        self.stored_turns: Recent[Any] = Recent(MAX_REASONING)  # see clients/stored_turns.py
 
     def of(self, case: Case, tags: Mapping[str, str]) -> Conversation:
         return Conversation(self, case, tags)

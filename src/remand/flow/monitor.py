@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import logging
 import random
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -21,6 +21,7 @@ from remand.records.entry import Entry, Recorder
 from remand.records.reporting import report, wait_for_room
 from remand.runtime.queue import BackgroundQueue
 from remand.tagging import current_tags
+from remand.tagging import tags as tagged
 from remand.verdict import Verdict
 
 WORKERS = 32
@@ -96,7 +97,7 @@ class Watcher:
             logger.warning("the %s has left %d cases unjudged: %s", self.role, self.dropped, why)
 
     async def _judge(self, observation: _Observation) -> None:
-        with self.never_raising():
+        with self.never_raising(), tagged(observation.tags):
             await wait_for_room(observation.recorder or self.checker.recorder)
             case = observation.case
             verdict = await self.checker.verdict(
@@ -154,7 +155,7 @@ class WatchFlow(Flow):
         super().__init__(watcher.checker, (), evidence, **options)
         self._watcher = watcher
 
-    async def screen(self) -> bool:
+    async def screen(self, meanwhile: Callable[[], None] | None = None) -> bool:
         return True
 
     async def settle(self, case: Case, again: Produce | None = None, judged: Verdict | None = None) -> Run:

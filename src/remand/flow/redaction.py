@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import json
-import operator
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from remand.case import Case, SensitiveValue
 from remand.checks.known_values import KnownValues
+from remand.flow.structures import changed_within
 from remand.text.json_text import replace_spans
 from remand.text.spans import merged
 from remand.verdict import Span, Verdict
@@ -60,12 +61,40 @@ class _Round:
         if text in self.other_texts or not text.strip():
             return []
         # A message's text is its blocks on separate lines, so this may be one block of it.
-        for whole, spans in self.spans.items():
+        for whole in min((self._texts_by_line.get(line, {}) for line in text.split("\n")), key=len):
             offset = f"\n{whole}\n".find(f"\n{text}\n")
             if offset >= 0:
+                spans = self.spans[whole]
                 clipped = (Span(max(0, start - offset), min(len(text), end - offset)) for start, end in spans)
                 return [span for span in clipped if span.start < span.end]
         return []
+
+    @cached_property
+    def _texts_by_line(self) -> dict[str, dict[str, None]]:
+        texts: dict[str, dict[str, None]] = {}
+        for whole in self.spans:
+            for line in whole.split("\n"):
+                texts.setdefault(line, {})[whole] = None
+        return texts
+
+
+@dataclass
+class _NamingRound(_Round):
+    """Gives each value its own placeholder."""
+
+    names: Mapping[str, str]  # by the value, and by each of its spellings in `spans`
+
+    def apply(self, text: str) -> str:
+        found = [(span, "", text[span.start : span.end]) for span in self._spans_in(text)]
+        found += self.values.copies(text, found) if self.values else []
+        replacements, covered = [], 0
+        for span, _, value in sorted(found, key=lambda match: (match[0].start, -match[0].end)):
+            if span.end > covered:
+                replacements.append(
+                    (Span(max(span.start, covered), span.end), self.names.get(value, self.mask))
+                )
+                covered = span.end
+        return replace_spans(text, replacements)[0] if replacements else text
 
 
 class Redactions:
@@ -81,7 +110,21 @@ class Redactions:
         self, case: Case, spans: Mapping[str, Sequence[Span]], values: Sequence[SensitiveValue], mask: str
     ) -> Redactions:
         """These and more: spans in some texts of the case as it is now, and every copy of some values."""
-        more = _Round(spans, frozenset(case.every_text()), KnownValues(values) if values else None, mask)
+        known = KnownValues(values) if values else None
+        return self._with(_Round(spans, frozenset(case.every_text()), known, mask))
+
+    def plus_names(
+        self,
+        case: Case,
+        spans: Mapping[str, Sequence[Span]],
+        values: Sequence[SensitiveValue],
+        names: Mapping[str, str],
+    ) -> Redactions:
+        """`plus`, with a placeholder for each value and for each text of the spans."""
+        known = KnownValues(values) if values else None
+        return self._with(_NamingRound(spans, frozenset(case.every_text()), known, DEFAULT_MASK, names))
+
+    def _with(self, more: _Round) -> Redactions:
         combined = Redactions()
         combined._rounds = [*self._rounds, more]
         return combined
@@ -94,13 +137,4 @@ class Redactions:
 
     def apply_within(self, value: Any) -> Any:
         """`apply`, for every text in lists, tuples and dicts. Any other object stays as it is."""
-        if isinstance(value, str):
-            return self.apply(value)
-        if type(value) not in (dict, list, tuple):
-            return value
-        old = list(value.values() if isinstance(value, dict) else value)
-        new = [self.apply_within(item) for item in old]
-        # The caller may go on using its own list, so one with nothing to mask is not copied.
-        if all(map(operator.is_, new, old)):
-            return value
-        return dict(zip(value, new, strict=True)) if isinstance(value, dict) else type(value)(new)
+        return changed_within(value, self.apply)

@@ -44,4 +44,6 @@ def reply_ending(verdict: Verdict) -> ReplyEnding:
     """How a reply ends where its verdict is the last word."""
     if verdict:
         return "passed"
+    if verdict.approval == "pending":
+        return "waiting"
     return "outage" if verdict.cause == "outage" else "blocked"

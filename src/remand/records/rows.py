@@ -49,7 +49,7 @@ def row_for(entry: Entry, store_text: bool) -> Row:
         "fault_masked": bool(failed & sensitive),
         **(masked(entry) if store_text else _scores_only(entry)),
     }
-    row = {name: _storable(value) for name, value in row.items()}
+    row = {name: storable(value) for name, value in row.items()}
     return row | {"terms": terms(row)}
 
 
@@ -92,13 +92,13 @@ def _scores_only(entry: Entry) -> Row:
     return dict.fromkeys(("output", "input", "evidence", "blame", "delivered")) | {"findings": findings}
 
 
-def _storable(value: Any) -> Any:
+def storable(value: Any) -> Any:
     """Databases refuse NUL and half a surrogate pair. One character stands for each, so spans hold."""
     if isinstance(value, str):
         is_plain = value.isascii() and "\0" not in value
         return value if is_plain else _UNSTORABLE.sub("\ufffd", value)
     if isinstance(value, dict):
-        return {_storable(key): _storable(item) for key, item in value.items()}
+        return {storable(key): storable(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [_storable(item) for item in value]
+        return [storable(item) for item in value]
     return value
