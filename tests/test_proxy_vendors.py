@@ -222,7 +222,7 @@ def test_token_counts_embeddings_and_models_are_passed_on(clients, model, monkey
         "DELETE /v1/models/shop",
         "GET /v1/models/..%2Ffiles",
         "POST /v1/messages/batches",
-        "POST /model/shop/invoke",
+        "POST /async-invoke",
         "POST /model/%2E%2E/converse",
         "POST /guardrail/g/version/1/apply",
     ],
@@ -328,7 +328,9 @@ def test_two_gateways_serve_two_tenants_through_an_edit(gateway, model, tmp_path
 
             before = talk("acme", "c7")
             assert before == [Seen(PRICE, [], False)] * 3
-            assert talk("globex", "c8") == [Seen("", [], True)] * 3
+            for seen in talk("globex", "c8"):
+                notice = f"Blocked by the policy: this did not pass forbid (verdict {seen.verdict_id})."
+                assert seen == Seen(notice, [], True)
 
             old = version(first)
             (folder / "acme.yaml").write_text("extends: _base.yaml\nchecks: [forbid: Figs]")

@@ -241,7 +241,7 @@ async def test_a_proxy_gets_a_filtered_reply_in_place_of_an_error():
         return chunks() if request["stream"] else wire.chat(Reply("You fool."))
 
     for stream in (False, True):
-        exchange = Exchange(guard(), CHAT_API, ASK | {"stream": stream}, blocked="")
+        exchange = Exchange(guard(), CHAT_API, ASK | {"stream": stream}, blocked=lambda verdict: "")
         seen = Seen(
             [event async for event in await exchange.stream(send)] if stream else [await exchange.reply(send)]
         )

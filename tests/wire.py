@@ -125,16 +125,11 @@ def responses(reply):
         output.append(
             {"type": "message", "id": "msg_1", "role": "assistant", "status": "completed", "content": content}
         )
-    output += [
-        {
-            "type": "function_call",
-            "id": f"fc_{n}",
-            "call_id": f"call_{n}",
-            "name": name,
-            "arguments": json.dumps(given),
-        }
-        for n, (name, given) in enumerate(reply.calls)
-    ]
+    for n, (name, given) in enumerate(reply.calls):
+        call = {"type": "function_call", "arguments": json.dumps(given)}
+        if isinstance(given, str):
+            call = {"type": "custom_tool_call", "input": given}
+        output.append({"id": f"fc_{n}", "call_id": f"call_{n}", "name": name, **call})
     head = {"id": "resp_1", "object": "response", "created_at": 1, "model": "m", "status": "completed"}
     usage = {"input_tokens": 10, "output_tokens": 5, "total_tokens": 15}
     return {
@@ -159,7 +154,7 @@ def responses_events(reply):
         yield {
             "type": "response.output_item.added",
             "output_index": index,
-            "item": item | empty[item["type"]],
+            "item": item | empty.get(item["type"], {"input": ""}),
         }
         if item["type"] == "message":
             at["content_index"], part = 0, item["content"][0]
@@ -169,7 +164,7 @@ def responses_events(reply):
             yield {"type": "response.content_part.done", **at, "part": part}
         elif item["type"] == "function_call":
             yield {"type": "response.function_call_arguments.delta", **at, "delta": item["arguments"]}
-        elif reply.reasoning:
+        elif item["type"] == "reasoning" and reply.reasoning:
             yield {"type": "response.reasoning_summary_text.delta", **at, "delta": reply.reasoning}
         yield {"type": "response.output_item.done", "output_index": index, "item": item}
     yield {"type": "response.completed", "response": whole}

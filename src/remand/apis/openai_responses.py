@@ -36,7 +36,8 @@ _ENDING_KEYS = ("status", "error", "incomplete_details", "completed_at", "usage"
 _FINAL_STATUSES = ("completed", "incomplete", "failed")
 
 _KINDS_WITH_SIDE_EFFECTS = ("mcp_call", "shell_call_output", "program_output")
-_REASONING_KEYS = ("summary", "content")
+_REASONING_PARTS = {"summary_text": "summary", "reasoning_text": "content"}
+_REASONING_KEYS = tuple(_REASONING_PARTS.values())
 
 # The calls whose arguments are streamed: the field that holds them, and the prefix of their events.
 _STREAMED_ARGUMENTS = {
@@ -121,6 +122,9 @@ class Responses(ApiFormat):
     def rebuild(self, reply: Json, blocks: Sequence[Block]) -> Json:
         output: list[Json] = []
         for item in (block.raw for block in blocks):
+            if key := _REASONING_PARTS.get(item["type"]):  # it belongs to the reasoning item before it
+                output[-1] = output[-1] | {key: [*output[-1].get(key, ()), item]}
+                continue
             continues_message = item["type"] == "message" and output and _is_same_item(item, output[-1])
             if continues_message:
                 item = item | {"content": [*output.pop()["content"], *item["content"]]}

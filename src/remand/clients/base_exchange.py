@@ -26,9 +26,9 @@ Send = Callable[[Json], Awaitable[Any]]  # takes a request, and gives a reply or
 class BaseExchange:
     """Use it once, by `reply` or `stream` or their sync forms.
 
-    `context` is more evidence: a value, or a function of the request. Where `blocked` is given, that text
-    and the stop reason of a content filter take the place of `Rejected`. `metadata_tags` names the keys
-    of the request's metadata that become tags.
+    `context` is more evidence: a value, or a function of the request. Where `blocked` is given, the text
+    that it makes of the verdict and the stop reason of a content filter take the place of `Rejected`.
+    `metadata_tags` names the keys of the request's metadata that become tags.
     """
 
     enforces: ClassVar[bool]
@@ -41,7 +41,7 @@ class BaseExchange:
         *,
         context: Any = None,
         hold: bool = False,
-        blocked: str | None = None,
+        blocked: Callable[[Verdict], str] | None = None,
         metadata_tags: Sequence[str] = (),
         journal: Callable[[Case], Journal] | None = None,
     ) -> None:
@@ -62,8 +62,12 @@ class BaseExchange:
             documents = context(self.request) if callable(context) else context
             with parsing("request", CaseError):
                 memory = self.guard.checker.memory
-                self._outgoing = Request(self.api, self.request, documents, memory, current_tags())
+                self._outgoing = Request(self._reader(), self.request, documents, memory, current_tags())
             self._opened_in = contextvars.copy_context()  # a stream is read later, perhaps under other tags
+
+    def _reader(self) -> ApiFormat:
+        """The format to read the request in."""
+        return self.api
 
     @property
     def runs(self) -> list[Run]:

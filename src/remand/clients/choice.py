@@ -15,7 +15,7 @@ from remand.flow.journal import is_pause
 from remand.flow.redaction import Redactions
 from remand.flow.repair import revision_request
 from remand.messages import ToolCall
-from remand.verdict import Rejected
+from remand.verdict import Rejected, Verdict
 
 Ask = Callable[[Flow, Json, str], Awaitable[Json]]  # a request and the attempt's name in, a whole reply out
 
@@ -23,7 +23,7 @@ Ask = Callable[[Flow, Json, str], Awaitable[Json]]  # a request and the attempt'
 class Choice:
     """One choice of a reply, and the `Caller` of its flow. `reply` is its latest attempt.
 
-    Where `blocked` is given, a reply with that text takes the place of `Rejected`.
+    Where `blocked` is given, a reply with its text takes the place of `Rejected`.
     """
 
     flow: Flow
@@ -31,7 +31,12 @@ class Choice:
     can_mask_request = True
 
     def __init__(
-        self, request: Request, ask: Ask, open_flow: Callable[..., Flow], number: int, blocked: str | None
+        self,
+        request: Request,
+        ask: Ask,
+        open_flow: Callable[..., Flow],
+        number: int,
+        blocked: Callable[[Verdict], str] | None,
     ) -> None:
         self.request = request
         self.ask = ask
@@ -68,13 +73,28 @@ class Choice:
         request = self.request.for_retry(self.reply.as_quoted(), objection)
         attempt = f"retry {self.retries} of choice {self.number}"
         try:
-            return self.read(await self.ask(self.flow, request, attempt))
+            return self.read(self._after_released(await self.ask(self.flow, request, attempt)))
         except Exception as error:
             if is_pause(error):
                 raise
             failure = type(error).__name__
         # The vendor's error may quote the request, which holds the rejected reply, so it goes no further.
         raise NoNewOutput(failure)
+
+    def _after_released(self, body: Json) -> Json:
+        """A new attempt whose text follows what a stream has released of the first."""
+        if not self.flow.released:
+            return body
+        api = self.request.api
+        begun = next(block for block in self.reply.blocks if block.text is not None)
+        released = self.reply.case.text[: self.flow.released]
+        with parsing("reply"):
+            blocks = api.blocks(body)
+            text = "\n".join(block.text for block in blocks if block.text is not None)
+            if text.startswith(released.rstrip()):  # the model has said it again
+                text = text.removeprefix(released.rstrip()).lstrip()
+            others = [b for b in blocks if b.text is None and not (b.is_reasoning and b.is_readable)]
+            return api.rebuild(body, [api.text_block(released + text, begun), *others])
 
     async def settle(self, body: Json) -> Json:
         with self.blocking_quietly():
@@ -87,6 +107,9 @@ class Choice:
 
     def outcome(self, released: str = "") -> Json:
         with parsing("reply"):
-            if not self.flow.result.ending:
-                return self.reply.filtered(self.flow, self.blocked or "", released, has_fallback=False)
-            return self.reply.outcome(self.flow, released)
+            if self.flow.result.ending:
+                return self.reply.outcome(self.flow, released)
+            assert self.blocked and self.flow.result.verdict is not None
+            text = self.blocked(self.flow.result.verdict)
+            self.flow.deliver(text)
+            return self.reply.filtered(self.flow, text, released, has_fallback=False)

@@ -11,15 +11,19 @@ from typing import Any
 from remand.apis.base import ApiFormat, Json
 from remand.apis.errors import parsing
 from remand.apis.json_tools import add_usage, pick, with_counts
+from remand.apis.openai_responses import RESPONSES
 from remand.case import Case
 from remand.clients.base_exchange import BaseExchange, Send
 from remand.clients.choice import Ask, Choice
 from remand.clients.relay import Events, Relay, map_stream
+from remand.clients.stored_turns import StoredTurns
 from remand.clients.watched import WatchedExchange
 from remand.flow.base import BaseGuard
 from remand.flow.flow import Flow
 from remand.flow.stream import release
+from remand.records.entry import TENANT_TAG
 from remand.runtime import loop
+from remand.tagging import current_tags
 
 __all__ = ["BaseExchange", "Exchange", "WatchedExchange", "exchange_type", "open_exchange"]
 
@@ -42,14 +46,23 @@ class Exchange(BaseExchange):
     _open_flows: contextlib.ExitStack
 
     def __init__(self, guard: BaseGuard, api: ApiFormat, request: Json, **settings: Any) -> None:
+        self._stored: StoredTurns | None = None
         super().__init__(guard, api, request, **settings)
         self._choices: list[Choice] = []
         self._usage: Json = {}
 
+    def _reader(self) -> ApiFormat:
+        if self.api is not RESPONSES:
+            return self.api
+        checker = self.guard.checker
+        tenant = current_tags().get(TENANT_TAG, "")
+        self._stored = StoredTurns(self.request, checker.memory.stored_turns, tenant)
+        return self._stored.reader(RESPONSES, self.request, checker.checks)
+
     async def reply(self, send: Send, wait: loop.Wait = loop.awaiting) -> Json:
         with contextlib.ExitStack() as self._open_flows:
             first = self._start_choice(wait, partial(self._ask, send))
-            if refusal := await first.screen():
+            if refusal := await self._screen(first):
                 return refusal
             return await self._settle(await first.ask(first.flow, self._outgoing.body, _FIRST_ATTEMPT))
 
@@ -75,14 +88,24 @@ class Exchange(BaseExchange):
         self._flows.append(self._open_flows.enter_context(choice.flow))
         return choice
 
+    async def _screen(self, choice: Choice) -> Json | None:
+        """The reply to give, if the request must not be sent."""
+        refusal = await choice.screen()
+        return self._stored.unsent(self.request, refusal) if refusal and self._stored else refusal
+
+    async def _send(self, send: Send, request: Json) -> Any:
+        return await send(self._stored.completed(request) if self._stored else request)
+
     async def _ask(self, send: Send, flow: Flow, request: Json, attempt: str) -> Json:
         reply = await flow.journal.recall_reply(attempt)
-        return self._received(flow, await send(request) if reply is None else reply, attempt)
+        return self._received(flow, await self._send(send, request) if reply is None else reply, attempt)
 
     def _received(self, flow: Flow, reply: Json, attempt: str) -> Json:
         flow.journal.remember_reply(attempt, reply)
         with parsing("reply"):
             self._usage = add_usage(self._usage, pick(reply, self.api.usage_keys))
+            if self._stored:
+                self._stored.note_reply(reply)
         return reply
 
     async def _send_and_drain(self, send: Send, request: Json) -> Json:
@@ -107,6 +130,8 @@ class Exchange(BaseExchange):
 
     def _join(self, choices: list[Json]) -> Json:
         with parsing("reply"):
+            if self._stored and self.runs[0].ending not in (None, "fallback"):
+                self._stored.note_released(self._outgoing.body, choices[0])
             return dict(with_counts(self.api.join_choices(choices), self._usage))
 
     async def _guarded_events(self, send: Send) -> AsyncGenerator[Json, None]:
@@ -115,12 +140,12 @@ class Exchange(BaseExchange):
         with contextlib.ExitStack() as self._open_flows:
             ask = partial(self._ask, partial(self._send_and_drain, send))
             choice = self._start_choice(loop.awaiting, ask)
-            flow, reply = choice.flow, await choice.screen()
+            flow, reply = choice.flow, await self._screen(choice)
             if reply is None and await flow.journal.recall_reply(_FIRST_ATTEMPT) is not None:
                 reply = await self._settle(await ask(flow, self._outgoing.body, _FIRST_ATTEMPT))
             is_sent = reply is None
             if reply is None:
-                events = await send(self._outgoing.body)
+                events = await self._send(send, self._outgoing.body)
                 yield {}
                 if self.hold or not self.api.can_stream_early(self.request):
                     reply = await self._settle(
@@ -149,5 +174,5 @@ class Exchange(BaseExchange):
             async with contextlib.aclosing(texts):
                 async for text in texts:
                     if not flow.result.ending:  # the last piece goes with the rest of the reply
-                        for event in relay.early_events(text):
+                        for event in relay.early_events(text, flow.restore(text)):
                             yield event

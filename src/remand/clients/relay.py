@@ -6,8 +6,9 @@ import itertools
 from collections.abc import AsyncGenerator, AsyncIterable, Callable, Generator, Hashable, Iterable, Iterator
 from typing import Any, TypeVar, overload
 
-from remand.apis.base import ApiFormat, Json
+from remand.apis.base import ApiFormat, Block, Json
 from remand.apis.errors import UnreadableReply, parsing
+from remand.apis.json_tools import pick
 from remand.apis.streaming import StreamedText
 from remand.clients.reply import blocks_up_to_text
 from remand.runtime.loop import in_thread
@@ -26,14 +27,17 @@ class Relay:
         self._accumulator = api.accumulator()
         self._events_read = 0
         self._first_block: Hashable = None
+        self._opening_blocks: list[Block] = []  # those before the text
+        self._stream_id: Json = {}
         self._opening_events: list[Json] = []
         self._early_text: StreamedText | None = None
         self._released: list[str] = []
+        self._characters_sent = 0
         self._sequence_numbers = itertools.count()
 
     @property
     def released(self) -> str:
-        """The text that has gone out early."""
+        """The text that has gone out early, as it was judged."""
         return "".join(self._released)
 
     def add(self, event: Json) -> str | None:
@@ -58,6 +62,7 @@ class Relay:
         text_blocks = [block for block in blocks if block.text is not None]
         if len(text_blocks) > 1 or any(block.is_readable for block in opening[:-1]):
             return
+        self._opening_blocks, self._stream_id = opening[:-1], pick(reply, self.api.stream_id_keys)
         for event in self.api.events(self.api.rebuild(reply, opening)):
             if isinstance(event, StreamedText):
                 self._early_text = event
@@ -83,18 +88,19 @@ class Relay:
             await in_thread(list, map_stream(events, self.add))
         return self.reply()
 
-    def early_events(self, text: str) -> list[Json]:
-        """The events that release a piece of text which has passed."""
+    def early_events(self, text: str, restored: str) -> list[Json]:
+        """The events that release a piece of text which has passed. The caller gets it `restored`."""
         assert self._early_text
         opening = [] if self._released else self._opening_events
         self._released.append(text)
-        return [self._numbered(event) for event in (*opening, self._early_text.event(text))]
+        self._characters_sent += len(restored)
+        return [self._numbered(event) for event in (*opening, self._early_text.event(restored))]
 
     def remaining_events(self, reply: Json) -> Iterator[Json]:
         """The events of the final reply that have not been sent."""
-        already_sent = len(self.released)
+        already_sent = self._characters_sent
         with parsing("stream"):
-            events = list(self.api.events(reply))
+            events = list(self.api.events(self._as_begun(reply) if already_sent else reply))
         for event in events:
             if isinstance(event, StreamedText):
                 if text := event.whole[already_sent:]:
@@ -102,6 +108,14 @@ class Relay:
                 already_sent = 0
             elif not already_sent:
                 yield self._numbered(event)
+
+    def _as_begun(self, reply: Json) -> Json:
+        """The reply with the id and the opening that the caller already has, which a retry's would lack."""
+        blocks = self.api.blocks(reply)
+        first_text = next(index for index, block in enumerate(blocks) if block.text is not None)
+        if first_text < len(self._opening_blocks):
+            reply = self.api.rebuild(reply, [*self._opening_blocks, *blocks[first_text:]])
+        return reply | self._stream_id
 
     def _numbered(self, event: Json) -> Json:
         key = self.api.sequence_key

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
+import asyncio
 import contextlib
 import json
-from collections.abc import AsyncGenerator, Iterator, Mapping
+from collections.abc import AsyncGenerator, Coroutine, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Body, Request
-from starlette.responses import Response, StreamingResponse
-from starlette.types import Receive, Scope, Send
+from starlette.responses import Response
 
 from remand.apis import http
 from remand.apis.base import Json as JsonObject
@@ -22,21 +22,27 @@ from remand.clients.exchange import Exchange
 from remand.clients.unanswered import masked_request, masks_requests
 from remand.errors import CaseError
 from remand.runtime.loop import in_thread
+from remand.server.event_stream import EventStream
 from remand.server.judging import Judging, header_tags
 from remand.server.recorder import RequestRecorder, summary, verdict_headers
 from remand.server.replies import Json, Refusal, vendor_of
 from remand.server.shapes import ERRORS
 from remand.server.upstream import Upstream, UpstreamRequest
 from remand.tagging import tags
+from remand.verdict import Rejected, Verdict
 
 MAX_CHOICES = 128  # OpenAI's own limit; each choice is a judge call
+CLIENT_LEFT = 499  # nginx's status for it, which only the metrics see
 
 GUARDED = {
     "/v1/chat/completions": http.CHAT_COMPLETIONS,
     "/v1/responses": http.CREATE_RESPONSE,
+    "/v1/responses/compact": http.COMPACT_RESPONSE,
     "/v1/messages": http.CREATE_MESSAGE,
     "/model/{modelId:path}/converse": http.BEDROCK_CONVERSE,
     "/model/{modelId:path}/converse-stream": http.BEDROCK_CONVERSE_STREAM,
+    "/model/{modelId:path}/invoke": http.BEDROCK_INVOKE,
+    "/model/{modelId:path}/invoke-with-response-stream": http.BEDROCK_INVOKE_STREAM,
 }
 # No model writes in answer to these. Each has the upstream's path, by vendor.
 PASSED_ON: dict[tuple[str, str], dict[Vendor, str]] = {
@@ -51,6 +57,10 @@ PASSED_ON: dict[tuple[str, str], dict[Vendor, str]] = {
     ("POST", "/model/{modelId:path}/count-tokens"): {http.BEDROCK: "/model/{modelId}/count-tokens"},
 }
 _ANTHROPIC_QUERY = ("beta", "limit", "before_id", "after_id")
+_APPROVAL_NOTICES: dict[str | None, str] = {
+    "pending": " It is waiting for a person's approval; ask for the same again once that is given.",
+    "declined": " A person has declined it.",
+}
 _HOW_TO_START = {http.OPENAI: "URL", http.ANTHROPIC: "anthropic=URL", http.BEDROCK: "bedrock=REGION"}
 
 
@@ -83,13 +93,19 @@ class Proxy:
             guard, recorder = self.judging.begin(self.judging.policy_of(request))
             with tags(header_tags(request)):
                 async with recorder.committing_errors():
-                    settings: dict[str, Any] = {
-                        "hold": self.hold,
-                        "metadata_tags": self.judging.metadata_tags,
-                    }
-                    exchange = Exchange(guard, operation.api, body, blocked="", **settings)
+                    with guard.recording_errors(), parsing("request", CaseError):
+                        api = http.format_for(operation, body, request.headers)
+                    exchange = Exchange(
+                        guard,
+                        api,
+                        body,
+                        hold=self.hold,
+                        blocked=None if operation is http.COMPACT_RESPONSE else partial(_notice, operation),
+                        metadata_tags=self.judging.metadata_tags,
+                    )
                     relay = _Relay(exchange, operation, upstream, call, recorder)
-                    return await (relay.streamed(self.hold) if is_streamed else relay.whole())
+                    answer = relay.streamed(self.hold) if is_streamed else relay.whole()
+                    return await _while_connected(request, answer)
 
         return guarded
 
@@ -115,6 +131,19 @@ class Proxy:
         return encode_json(await in_thread(masked_request, guard, body))
 
 
+async def _while_connected(request: Request, answer: Coroutine[Any, Any, Response]) -> Response:
+    """Give the request up if its client leaves, so that no tokens and no approval are spent on nobody."""
+    answering = asyncio.create_task(answer)
+    leaving = asyncio.ensure_future(request.receive())  # the body is read, so only a disconnect can come
+    try:
+        await asyncio.wait([answering, leaving], return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        answering.cancel()
+        leaving.cancel()
+        await asyncio.wait([answering, leaving])
+    return Response(status_code=CLIENT_LEFT) if answering.cancelled() else answering.result()
+
+
 def _call(request: Request, vendor: Vendor, path: str) -> UpstreamRequest:
     """All that an upstream gets of a request, apart from its body."""
     model = request.path_params.get("modelId")
@@ -135,13 +164,25 @@ def _call(request: Request, vendor: Vendor, path: str) -> UpstreamRequest:
 def _is_streamed(operation: Operation, body: JsonObject) -> bool:
     """The upstream must not read `stream` or `n` differently from the guard."""
     if operation.vendor is http.BEDROCK:
-        return operation is http.BEDROCK_CONVERSE_STREAM
+        return operation in (http.BEDROCK_CONVERSE_STREAM, http.BEDROCK_INVOKE_STREAM)
+    if operation is http.COMPACT_RESPONSE:
+        return False
     if not isinstance(body.get("stream"), bool | None):
         raise CaseError("stream must be true or false")
     choices = body.get("n")
     if choices is not None and (type(choices) is not int or not 1 <= choices <= MAX_CHOICES):
         raise CaseError(f"n must be a whole number from 1 to {MAX_CHOICES}")
     return bool(body.get("stream"))
+
+
+def _notice(operation: Operation, verdict: Verdict) -> str:
+    """The text of a blocked reply that has no fallback. The judge's reasons may quote the reply."""
+    if operation is http.CHAT_COMPLETIONS and not verdict.approval:
+        return ""  # its clients read the stop reason, and its API takes an empty turn back
+    checks = ", ".join(finding.check for finding in verdict.deciding)
+    why = "did not pass" if verdict.outcome == "fail" else "could not be checked for"
+    notice = f"Blocked by the policy: this {why} {checks} (verdict {verdict.id})."
+    return notice + _APPROVAL_NOTICES.get(verdict.approval, "")
 
 
 @dataclass(frozen=True)
@@ -155,19 +196,25 @@ class _Relay:
     recorder: RequestRecorder
 
     async def whole(self) -> Response:
-        with _as_refusal():
-            reply = await self.exchange.reply(partial(self.upstream.reply, call=self.call))
+        try:
+            with _as_refusal():
+                reply = await self.exchange.reply(partial(self.upstream.reply, call=self.call))
+        except Rejected as rejected:
+            raise self._refused_compaction(rejected.verdict) from None
+        verdict = self.exchange.verdict
+        if self.operation is http.COMPACT_RESPONSE and self.exchange.runs[0].ending == "fallback":
+            assert verdict is not None
+            raise self._refused_compaction(verdict)
         await self.recorder.commit()
-        return Json(reply, headers=verdict_headers(self.exchange.verdict))
+        return Json(reply, headers=verdict_headers(verdict))
+
+    def _refused_compaction(self, verdict: Verdict) -> Refusal:
+        """A blocked compaction is an error, since the client would keep any reply in place of its history."""
+        return Refusal(400, _notice(self.operation, verdict), verdict_headers(verdict))
 
     async def streamed(self, hold: bool) -> Response:
-        """The first event is awaited here, so that an error until then has a status of its own."""
-        events = self._events()
-        first = await anext(events, None)
-        if first is None:
-            raise Refusal(502, "the upstream's stream is empty")
-        headers = verdict_headers(self.exchange.verdict) if hold else {}
-        return _EventStream(self.operation, first, events, headers)
+        stream = EventStream(self.operation, self._events())
+        return await stream.begun(lambda: verdict_headers(self.exchange.verdict) if hold else {})
 
     async def _events(self) -> AsyncGenerator[JsonObject, None]:
         with _as_refusal(), contextlib.ExitStack() as cleanup:
@@ -182,7 +229,7 @@ class _Relay:
         verdict = {"remand": summary(self.exchange.verdict)}
         if self.operation is http.CREATE_RESPONSE:  # the SDK's stream helper keeps only the response
             return ending | verdict | {"response": ending["response"] | verdict}
-        if self.operation.vendor is not http.BEDROCK:
+        if "messageStop" not in ending:
             return ending | verdict
         # AWS's SDKs drop any field that their model of the API lacks, but this one is free-form.
         stop = ending["messageStop"]
@@ -199,32 +246,3 @@ def _as_refusal() -> Iterator[None]:
         raise Refusal(502, f"the upstream's reply is withheld: {error}") from None
     except CaseError as error:
         raise Refusal(422, str(error)) from None
-
-
-class _EventStream(StreamingResponse):
-    def __init__(
-        self,
-        operation: Operation,
-        first: JsonObject,
-        rest: AsyncGenerator[JsonObject, None],
-        headers: dict[str, str],
-    ) -> None:
-        framing = operation.framing
-
-        async def framed() -> AsyncGenerator[bytes, None]:
-            yield framing.encode(first)
-            try:
-                async for event in rest:
-                    yield framing.encode(event)
-            except Refusal as refusal:
-                yield framing.encode(operation.vendor.error_event(refusal.status, refusal.error))
-            else:
-                yield framing.end
-
-        headers = {"x-accel-buffering": "no", **headers}  # or nginx holds the events back
-        super().__init__(framed(), headers=headers, media_type=framing.media_type)
-        self._rest = rest
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        async with contextlib.aclosing(self._rest):  # a client that leaves stops the upstream too
-            await super().__call__(scope, receive, send)

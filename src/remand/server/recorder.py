@@ -16,7 +16,12 @@ from remand.verdict import Verdict
 
 COMMIT_SECONDS = 30
 
-_HEADERS = {"id": VERDICT_HEADER, "outcome": "x-remand-outcome", "score": "x-remand-score"}
+_HEADERS = {
+    "id": VERDICT_HEADER,
+    "outcome": "x-remand-outcome",
+    "score": "x-remand-score",
+    "approval": "x-remand-approval",
+}
 
 
 def log_is_down() -> Refusal:
@@ -64,7 +69,10 @@ class RequestRecorder:
 
 
 def summary(verdict: Verdict | None) -> dict[str, str | int | None]:
-    return {} if verdict is None else {"id": verdict.id, "outcome": verdict.outcome, "score": verdict.score}
+    if verdict is None:
+        return {}
+    approval = {"approval": verdict.approval} if verdict.approval else {}
+    return {"id": verdict.id, "outcome": verdict.outcome, "score": verdict.score, **approval}
 
 
 def verdict_headers(verdict: Verdict | None) -> dict[str, str]:
