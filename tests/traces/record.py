@@ -2,7 +2,8 @@
 
     pip install strands-agents pydantic-ai-slim openai opentelemetry-exporter-otlp-proto-common \
         opentelemetry-instrumentation-openai-v2 opentelemetry-instrumentation-openai \
-        "opentelemetry-util-genai<1"
+        "opentelemetry-util-genai<1" langchain langchain-openai \
+        openinference-instrumentation-openai openinference-instrumentation-langchain
     python tests/traces/record.py [NAME...]
 
 Each line is an OTLP export in JSON with hexadecimal ids, as the Collector's file exporter writes it.
@@ -30,6 +31,9 @@ RUNS = {
     "openai-latest-events": ("openai", LATEST | {CAPTURE: "event_only"}),
     "openai-no-content": ("openai", {}),
     "openllmetry": ("openllmetry", {}),
+    "openinference": ("openinference", {}),
+    "openinference-langchain": ("openinference_langchain", {}),
+    "openinference-no-content": ("openinference", {"OPENINFERENCE_HIDE_OUTPUTS": "true"}),
 }
 
 
@@ -95,6 +99,21 @@ def run_openllmetry():
 
     OpenAIInstrumentor().instrument()
     chat()
+
+
+def run_openinference():
+    from openinference.instrumentation.openai import OpenAIInstrumentor
+
+    OpenAIInstrumentor().instrument()
+    chat()
+
+
+def run_openinference_langchain():
+    from langchain.agents import create_agent
+    from openinference.instrumentation.langchain import LangChainInstrumentor
+
+    LangChainInstrumentor().instrument()
+    create_agent("openai:small", [price], system_prompt=SYSTEM).invoke({"messages": [("user", QUESTION)]})
 
 
 def chat():

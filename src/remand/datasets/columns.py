@@ -21,6 +21,7 @@ SYNONYMS = {
     "tool_calls": ("tools_called",),
     "instructions": ("system_prompt",),
     "tool_specs": (),
+    "asides": (),  # what a trace's messages held beside their text
     "reference": ("expected_output", "ground_truth"),
     "messages": ("conversations",),
     "system": (),  # these two are read only beside `messages`

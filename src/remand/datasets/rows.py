@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from itertools import chain
 from typing import Any
 
+from remand.apis.errors import parsing
+from remand.apis.speakers import assistant_turns
 from remand.case import Case
 from remand.datasets.annotations import Annotations
 from remand.datasets.cells import (
@@ -19,10 +21,13 @@ from remand.datasets.cells import (
     unescape_formula,
 )
 from remand.datasets.columns import UNREAD, Columns, Record
+from remand.datasets.message_cells import Unwrapped, with_input_read, with_output_read, with_request
 from remand.datasets.source import Data, Source, case_fields
 from remand.datasets.traces import with_traces_unpacked
 from remand.datasets.turns import Conversation, Turn
 from remand.errors import CaseError, ConfigError
+from remand.messages import Aside
+from remand.values import items
 
 COLUMNS_WITHIN = 1000  # rows; JSON rows may differ in their keys
 
@@ -173,7 +178,7 @@ def _case(given: Values, has_cells: bool) -> Case | None:
         return None
     output = given.get("output", "")
     history = to_structure(given.get("history", ()), "history")
-    return Case(
+    case = Case(
         output=str(output) if has_cells else _as_typed(output),
         input=given.get("input"),
         context=to_passages(given.get("context")),
@@ -182,7 +187,31 @@ def _case(given: Values, has_cells: bool) -> Case | None:
         instructions=given.get("instructions"),
         tool_specs=to_structure(given.get("tool_specs", ()), "tool_specs"),
         reference=_as_typed(given.get("reference")),
+        asides=_asides(given.get("asides", ())),
     )
+    if "input" in given:
+        case = with_input_read(case, given["input"], items(history)) or case
+    elif request := _request_in_messages(given):
+        case = with_request(case, request, items(history))
+    return with_output_read(case)
+
+
+def _request_in_messages(given: Values) -> Unwrapped | None:
+    """Beside an output, `messages` is what led to it. The output takes the place of their last reply."""
+    messages = given.get("messages")
+    messages = parse_literal(messages) if isinstance(messages, str) else to_passages(messages)
+    if not isinstance(messages, list | tuple) or not all(isinstance(each, Mapping) for each in messages):
+        return None
+    turns = assistant_turns(messages)
+    end = turns[-1].start if turns and turns[-1].stop == len(messages) else len(messages)
+    settings = {"system": given.get("system"), "tools": to_structure(given.get("tools"), "tools")}
+    return Unwrapped(list(messages[:end]), [settings])
+
+
+def _asides(cell: Any) -> tuple[Aside, ...]:
+    with parsing("asides column", CaseError):
+        listed = to_structure(cell, "asides")
+        return tuple(Aside(tuple(each["parts"]), each["kind"], str(each["text"])) for each in listed)
 
 
 def _as_typed(value: Any) -> Any:

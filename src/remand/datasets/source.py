@@ -104,6 +104,7 @@ def case_fields(case: Case) -> dict[str, Any]:
         "instructions": case.instructions,
         "tool_specs": case.tool_specs or None,
         "reference": case.reference,
+        "asides": [aside._asdict() | {"parts": list(aside.parts)} for aside in case.asides] or None,
     }
     if isinstance(case.context, str):
         fields["context"] = case.context

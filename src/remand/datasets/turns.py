@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -100,9 +101,18 @@ class Conversation:
 
 
 def _refuse_ambiguous_speakers(messages: Sequence[Any]) -> None:
-    """One speaker whom we don't know is the user. Of two, either could be an assistant."""
-    roles = dict.fromkeys(role_of(standard_message(message)) for message in messages)
+    """One speaker whom we don't know is the user, unless there is a sign that it may be an assistant."""
+    standard = [standard_message(message) for message in messages]
+    roles = dict.fromkeys(role_of(message) for message in standard)
     strangers = {role.casefold(): role for role in roles if role and role not in (*ROLES, CLIENT_ROLE)}
-    if len(strangers) + ("user" in roles) > 1:
+    callers = {role_of(each) for each in standard if isinstance(each, Mapping) and each.get("tool_calls")}
+    has_another_user = len(strangers) > 1 or "user" in roles or CLIENT_ROLE in roles
+    if any(has_another_user or name in callers or _names_an_assistant(name) for name in strangers.values()):
         named = " and ".join(repr(name[:40]) for name in list(strangers.values())[:5])
         raise CaseError(f"it is unclear who is the user among its speakers; call {named} user or assistant")
+
+
+def _names_an_assistant(speaker: str) -> bool:
+    """Whether a word of the name is one for the assistant, as in `Sales Bot`, `agent_2` or `SupportAI`."""
+    words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", speaker)
+    return any(ROLES.get(word.lower()) == "assistant" or word.lower().endswith("bot") for word in words)

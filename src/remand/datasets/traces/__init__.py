@@ -20,6 +20,11 @@ def with_traces_unpacked(items: Iterable[Any], source_name: str) -> Iterator[Any
             advice, records = otel.NO_CONTENT, spans.read(item.fields)
         elif is_readable and bedrock.is_invocation(item.fields):
             advice, records = bedrock.NO_CONTENT, bedrock.read(item)
+        elif is_readable and (tool := otel.unsupported_format(item.fields)):
+            raise ConfigError(
+                f"{source_name} is in {tool}'s own format, which is not supported; "
+                "export the trace as OTLP JSON, with the Collector's file exporter"
+            )
         else:
             records = [item]
         has_rows = has_rows or bool(records)

@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from remand.apis.base import ApiFormat
 from remand.apis.bedrock_converse import Converse
 from remand.apis.bedrock_invoke import format_of_body
+from remand.apis.conversation import REPLY_PARTS, REQUEST_PARTS
 from remand.apis.errors import parsing
+from remand.apis.fields import DETAIL_KEYS, kind_of_unknown
+from remand.apis.json_tools import readable_texts
 from remand.case import Case
 from remand.datasets.columns import UNREAD, Record, follow_path
 from remand.datasets.source import case_fields
 from remand.datasets.traces.answers import with_answers_as_output
 from remand.errors import CaseError
+from remand.messages import Aside
 
 NO_CONTENT = (
     "the log holds no message text; switch content capture on, by choosing the data type Text "
@@ -84,6 +88,7 @@ def _chat_cases(api: ApiFormat, request: dict[str, Any], reply: Any) -> list[Cas
             accumulator.add(event)
         reply = accumulator.reply()
     before = Case.before_reply(api.messages(request), api.tools(request))
+    asked = [*before.asides, *before.earlier_messages(), *api.asides(request)]
     cases = []
     for choice in api.choices(reply):
         blocks = api.blocks(choice)
@@ -91,6 +96,13 @@ def _chat_cases(api: ApiFormat, request: dict[str, Any], reply: Any) -> list[Cas
         text = "\n".join(block.text for block in blocks if block.text)
         calls = [block.call for block in blocks if block.call]
         case = before.with_context(evidence or None).replace(output=text, tool_calls=calls)
+        thoughts = readable_texts([block.raw for block in blocks if block.is_reasoning])
+        spoken = [block.text for block in blocks if block.text]
+        called = readable_texts([[call.name, call.arguments] for call in calls])
+        beside = _other_texts(choice, [*spoken, *called, *thoughts, *case.evidence], REPLY_PARTS)
+        case = case.with_asides(
+            [*asked, *(Aside(REPLY_PARTS, "reasoning", each) for each in thoughts), *beside]
+        )
         cases.append(with_answers_as_output(case, api.answer_tools(request)))
     return cases
 
@@ -101,7 +113,17 @@ def _completion_case(request: Mapping[str, Any], reply: Any) -> Case:
     texts = [text for chunk in chunks if (text := _first_text(chunk, _COMPLETIONS)) is not None]
     if prompt is None or not texts:
         raise CaseError("its bodies are in a format that is not known; name the texts with --column paths")
-    return Case("".join(texts), prompt)
+    asides = (*_other_texts(request, [prompt], REQUEST_PARTS), *_other_texts(reply, texts, REPLY_PARTS))
+    return Case("".join(texts), prompt, asides=asides)
+
+
+def _other_texts(body: Any, taken: Iterable[str], parts: tuple[str, ...]) -> Iterator[Aside]:
+    """The texts of a body that the case does not hold yet."""
+    known = set(taken)
+    outside_details = set(readable_texts(body, DETAIL_KEYS))
+    for text in dict.fromkeys(readable_texts(body)):
+        if text not in known:
+            yield Aside(parts, kind_of_unknown(text) if text in outside_details else "detail", text)
 
 
 def _first_text(body: Any, paths: tuple[str, ...]) -> str | None:

@@ -1,36 +1,47 @@
-"""One model call, from the attributes and events of OpenTelemetry's GenAI conventions.
+"""One model call or agent's run, from the attributes and events of its span.
 
-Three generations are in use: whole lists of messages (`gen_ai.output.messages`), an event for each message
-(`gen_ai.choice`), and numbered attributes (`gen_ai.completion.0.content`).
+OpenTelemetry's GenAI conventions have three generations in use: whole lists of messages
+(`gen_ai.output.messages`), an event for each message (`gen_ai.choice`), and numbered attributes
+(`gen_ai.completion.0.content`). OpenInference numbers its own (`llm.output_messages.0.message.content`).
 """
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
+from remand.apis.conversation import read_messages, system_message
 from remand.apis.errors import parsing
+from remand.apis.json_tools import Json, omit
 from remand.case import Case
 from remand.datasets.cells import parse_literal
+from remand.datasets.message_cells import with_input_read, with_output_read, with_reply
+from remand.datasets.traces import messages
 from remand.datasets.traces.answers import with_answers_as_output
 from remand.errors import CaseError
-from remand.values import as_text, items
+from remand.messages import SYSTEM_ROLES
+from remand.values import items
 
 NO_CONTENT = (
     "the trace holds no message text; switch content capture on, for instance with "
     "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT, and export log records along with the spans"
 )
+ADK_SCOPE = "gcp.vertex.agent"
+_ADK = "Google ADK's own spans are not supported; trace it with OpenInference's instrumentation for ADK"
+_HIDDEN = "the trace holds no message text; switch content capture on, by unsetting OPENINFERENCE_HIDE_*"
 
-_MODEL_OPERATIONS = ("chat", "text_completion", "generate_content")
+_OPERATION, _OPENINFERENCE_KIND = "gen_ai.operation.name", "openinference.span.kind"
+_MODEL_OPERATIONS = ("chat", "text_completion", "generate_content", "LLM")
+_AGENT_OPERATIONS = ("invoke_agent", "AGENT")
+# Their events hold a tool's result, or a copy of a message, where a model's hold its reply.
+_NO_REPLY_OPERATIONS = ("execute_tool", "execute_event_loop_cycle", "embeddings", "retrieval")
 _INPUT, _OUTPUT = "gen_ai.input.messages", "gen_ai.output.messages"
 _SYSTEM, _TOOLS = "gen_ai.system_instructions", "gen_ai.tool.definitions"
 _DETAILS = "gen_ai.client.inference.operation.details"
 _CHOICE = "gen_ai.choice"
 _MESSAGE_EVENTS = {f"gen_ai.{role}.message": role for role in ("system", "user", "assistant", "tool")}
-_REDACTED = "[REDACTED]"  # what Strands writes in place of the messages
-
-Json = dict[str, Any]
+_REDACTED = ("[REDACTED]", "__REDACTED__")  # what Strands and OpenInference write in place of a text
 
 
 def is_genai_event(name: Any) -> bool:
@@ -45,6 +56,7 @@ class ModelCall:
     time: str | None = None
     failed: bool = False
     attributes: Json = field(default_factory=dict)
+    scope: str | None = None  # the library that wrote the span
     _sent: list[Json] = field(default_factory=list)  # from the events
     _choices: list[Json] = field(default_factory=list)
 
@@ -53,22 +65,23 @@ class ModelCall:
 
     @property
     def model(self) -> Any:
-        return self.attributes.get("gen_ai.request.model")
+        return self.attributes.get("gen_ai.request.model") or self.attributes.get("llm.model_name")
 
     @property
-    def is_model_call(self) -> bool:
-        """An agent's span repeats the messages of its calls, and is not one itself."""
-        operation = self.attributes.get("gen_ai.operation.name")
-        return self.has_reply if operation is None else operation in _MODEL_OPERATIONS
+    def kind(self) -> Literal["model", "agent"] | None:
+        """An agent's span may repeat a reply of its model's. So may a span of a kind that we don't know."""
+        operation = self.attributes.get(_OPERATION) or self.attributes.get(_OPENINFERENCE_KIND)
+        if operation in _MODEL_OPERATIONS:
+            return "model"
+        if operation is None:
+            is_embedding = "embed" in str(self.attributes.get("llm.request.type"))
+            return "model" if self._has_messages or (self.model and not is_embedding) else None
+        is_unknown = operation not in _NO_REPLY_OPERATIONS and self._has_messages
+        return "agent" if operation in _AGENT_OPERATIONS or is_unknown else None
 
     @property
     def has_reply(self) -> bool:
-        """With content capture off, a reply still has its parts and its tools' names, but no text."""
-        try:
-            with parsing("span", CaseError):
-                return self._unreadable is not None or any(map(_has_content, self._replies))
-        except CaseError:
-            return True  # `cases` meets the same fault, and makes a bad row of this call alone
+        return self._has_messages or (self.kind == "model" and "output.value" in self.attributes)
 
     def is_ended_by(self, event: str) -> bool:
         """Whether this log record begins another call under the same span."""
@@ -80,30 +93,94 @@ class ModelCall:
             self.attributes |= _with_structures(attributes)
             return
         payload = _decoded(body) if body is not None else _decoded_blocks(attributes)
+        if not isinstance(payload, Mapping):
+            payload = {"content": payload}
         if name == _CHOICE:
-            message = payload.get("message")
-            payload = dict(message) if isinstance(message, Mapping) else {"content": message}
-            self._choices.append(_message("assistant", payload))
+            self._choices.append(messages.from_event("assistant", _message_of_choice(payload)))
         else:
-            self._sent.append(_message(_MESSAGE_EVENTS[name], payload))
+            self._sent.append(messages.from_event(_MESSAGE_EVENTS[name], payload))
 
     def cases(self) -> list[Case]:
-        """One for each choice of the reply."""
+        """One for each choice of a model's reply, or for each of an agent's turns."""
         if self._unreadable:
             raise CaseError(
                 f"its {self._unreadable} is not whole JSON; the SDK may limit an attribute's length"
             )
-        if not self.has_reply:
-            raise CaseError("the call failed, so it has no reply" if self.failed else NO_CONTENT)
-        sent = self._listed(_INPUT) or self._sent or self._numbered("gen_ai.prompt")
-        system = self.attributes.get(_SYSTEM)
-        tools = self.attributes.get(_TOOLS)
-        if any(message["role"] == "system" for message in sent):  # some record it in both places
-            system = None
-        system = [_block(part) for part in items(system)]
-        tools = None if isinstance(tools, str) else tools
-        cases = (Case.from_messages([*sent, reply], system, tools) for reply in self._replies)
-        return [with_answers_as_output(case, self._answer_tools) for case in cases]
+        if self._has_messages:
+            return [with_answers_as_output(case, self._answer_tools) for case in self._cases_of_messages()]
+        if "output.value" not in self.attributes:
+            raise CaseError(self._why_no_reply)
+        return [with_output_read(self._before(self._inputs).replace(output=self.attributes["output.value"]))]
+
+    def _cases_of_messages(self) -> Iterator[Case]:
+        sent = self._inputs
+        for reply in self._replies:
+            if self.kind == "agent" and reply[0].get("role") != "assistant":
+                sent = [*sent, *reply]
+            elif self.kind == "agent":
+                yield with_reply(self._before(sent), reply)
+                sent = [*sent, *reply]
+            else:
+                yield with_reply(self._before(sent), [each | {"role": "assistant"} for each in reply])
+
+    def _before(self, sent: list[Json]) -> Case:
+        """What the model was given."""
+        if not sent and (request := self.attributes.get("input.value")) is not None:
+            return with_input_read(Case(), request, ()) or Case(input=request)
+        system = [system_message([messages.from_part(part) for part in items(self.attributes.get(_SYSTEM))])]
+        also_listed = read_messages(each for each in sent if each.get("role") in SYSTEM_ROLES)
+        if [each.text for each in read_messages(system)] == [each.text for each in also_listed]:
+            system = []
+        case = Case.before_reply([*system, *sent], self._tools)
+        return case.with_asides([*case.asides, *case.earlier_messages()])
+
+    @property
+    def _why_no_reply(self) -> str:
+        if self.failed:
+            return "the call failed, so it has no reply"
+        if _OPENINFERENCE_KIND in self.attributes:
+            return _HIDDEN
+        is_adk = self.scope == ADK_SCOPE or any(key.startswith(ADK_SCOPE) for key in self.attributes)
+        return _ADK if is_adk else NO_CONTENT
+
+    @property
+    def _has_messages(self) -> bool:
+        try:
+            with parsing("span", CaseError):
+                replies = (message for reply in self._replies for message in reply)
+                return self._unreadable is not None or any(map(messages.has_content, replies))
+        except CaseError:
+            return True  # `cases` meets the same fault, and makes a bad row of this call alone
+
+    @property
+    def _inputs(self) -> list[Json]:
+        prompts = messages.numbered(self.attributes, "llm.prompts")
+        return (
+            self._listed(_INPUT)
+            or self._sent
+            or self._numbered("gen_ai.prompt", "user")
+            or self._openinference("llm.input_messages")
+            or [{"role": "user", "content": each["prompt"]["text"]} for each in prompts]
+        )
+
+    @property
+    def _replies(self) -> list[list[Json]]:
+        """The messages of each reply. OpenInference lists the items of one reply as several."""
+        listed = self._listed(_OUTPUT) or self._choices or self._numbered("gen_ai.completion", "assistant")
+        if listed:
+            return [[message] for message in listed]
+        if whole := self._openinference("llm.output_messages"):
+            return [whole]
+        completions = messages.numbered(self.attributes, "llm.choices")
+        return [[{"role": "assistant", "content": each["completion"]["text"]}] for each in completions]
+
+    @property
+    def _tools(self) -> Any:
+        listed = [
+            _decoded(each["tool"]["json_schema"]) for each in messages.numbered(self.attributes, "llm.tools")
+        ]
+        tools = self.attributes.get(_TOOLS, listed)
+        return [tool for tool in items(tools) if not isinstance(tool, str)]  # a text is JSON that was cut
 
     @property
     def _answer_tools(self) -> list[str]:
@@ -113,24 +190,20 @@ class ModelCall:
         return [tool["name"] for tool in items(tools)]
 
     @property
-    def _replies(self) -> list[Json]:
-        replies = self._listed(_OUTPUT) or self._choices or self._numbered("gen_ai.completion")
-        return [reply | {"role": "assistant"} for reply in replies]
-
-    @property
     def _unreadable(self) -> str | None:
         """The attribute whose messages were cut short, if there is one."""
         return next((name for name in (_INPUT, _OUTPUT) if isinstance(self.attributes.get(name), str)), None)
 
     def _listed(self, name: str) -> list[Json]:
-        messages = self.attributes.get(name)
-        return [_message_of_parts(message) for message in messages] if isinstance(messages, list) else []
+        listed = self.attributes.get(name)
+        return [] if isinstance(listed, str) else [messages.from_parts(message) for message in items(listed)]
 
-    def _numbered(self, prefix: str) -> list[Json]:
-        messages = _nested_list(self.attributes, prefix)
-        for message in messages:
-            message["tool_calls"] = _nested_list(message, "tool_calls")
-        return [_message(message.get("role", "user"), message) for message in messages]
+    def _numbered(self, prefix: str, usual_role: str) -> list[Json]:
+        found = messages.numbered(self.attributes, prefix)
+        return [messages.from_event(message.get("role", usual_role), message) for message in found]
+
+    def _openinference(self, prefix: str) -> list[Json]:
+        return [messages.from_openinference(entry) for entry in messages.numbered(self.attributes, prefix)]
 
 
 def _decoded(value: Any) -> Any:
@@ -139,94 +212,31 @@ def _decoded(value: Any) -> Any:
 
 
 def _with_structures(attributes: Json) -> Json:
-    recorded = {name: value for name, value in attributes.items() if value != _REDACTED}
+    recorded = {name: value for name, value in attributes.items() if value not in _REDACTED}
     structured = recorded.keys() & {_INPUT, _OUTPUT, _SYSTEM, _TOOLS}
     return recorded | {name: _decoded(recorded[name]) for name in structured}
 
 
 def _decoded_blocks(attributes: Json) -> Json:
     """Strands writes a message's content blocks as JSON."""
-    payload = dict(attributes)
+    payload = omit(attributes, "gen_ai.system", "gen_ai.provider.name")
     for key in ("content", "message"):
         blocks = _decoded(payload.get(key))
         is_message = key == "message" and isinstance(blocks, dict) and "role" in blocks
         if is_message or (isinstance(blocks, list) and all(isinstance(block, dict) for block in blocks)):
             payload[key] = blocks
-        elif blocks == _REDACTED:
+        elif blocks in _REDACTED:
             payload[key] = None
     return payload | {"tool_calls": _decoded(payload.get("tool_calls"))}
 
 
-def _message(role: str, payload: Mapping[str, Any]) -> Json:
-    """An event's message, in OpenAI's chat shape."""
-    content = payload.get("content")
-    wraps_results = any(isinstance(block, dict) and "toolResult" in block for block in items(content))
-    return {
-        "role": "user" if wraps_results else role,
-        "content": content,
-        "tool_calls": payload.get("tool_calls"),
-        "tool_call_id": payload.get("tool_call_id") or payload.get("id"),
-    }
-
-
-def _message_of_parts(message: Mapping[str, Any]) -> Json:
-    """A listed message, in Anthropic's shape, where a tool's result is a block of the user's message."""
-    if "parts" not in message:
-        return dict(message)
-    blocks = [_block(part) for part in message["parts"]]
-    only_results = all(block["type"] == "tool_result" for block in blocks)
-    role = "user" if only_results and message.get("role") == "tool" else message.get("role", "user")
-    return {"role": role, "content": blocks}
-
-
-def _block(part: Any) -> Any:
-    if not isinstance(part, Mapping):
-        return part
-    kind = part.get("type")
-    if kind == "text":
-        return {"type": "text", "text": part.get("content", part.get("text"))}
-    if kind in ("tool_call", "server_tool_call"):
-        arguments = part.get("arguments", part.get(kind))
-        call = {"type": "tool_use", "id": part.get("id"), "name": part.get("name", kind)}
-        return call if arguments is None else call | {"input": arguments}
-    if kind in ("tool_call_response", "server_tool_call_response"):
-        result = part.get("response", part.get("result", part.get(kind)))
-        content = result if _is_blocks(result) else as_text(result)
-        return {"type": "tool_result", "tool_use_id": part.get("id"), "content": content}
-    if kind in ("blob", "uri", "file") and part.get("modality") == "image":
-        return {"type": "image", "source": {"data": part.get("content") if kind == "blob" else ""}}
-    return {"type": "file"} if kind in ("blob", "uri") else part
-
-
-def _is_blocks(value: Any) -> bool:
-    """Strands records a result as content blocks. Any other list is the tool's own data."""
-    blocks = value if isinstance(value, list) else [None]
-    return all(isinstance(block, dict) and block.keys() in ({"text"}, {"json"}) for block in blocks)
-
-
-def _has_content(reply: Mapping[str, Any]) -> bool:
-    calls = (call.get("function", call) for call in items(reply.get("tool_calls")))
-    has_arguments = any(call.get("arguments") is not None for call in calls)
-    return has_arguments or any(map(_is_filled, items(reply.get("content"))))
-
-
-def _is_filled(block: Any) -> bool:
-    match block:
-        case {"type": "text"}:
-            return block.get("text") is not None
-        case {"type": "tool_use"}:
-            return "input" in block
-        case {"type": "reasoning" | "thinking"}:
-            return False
-    return True
-
-
-def _nested_list(flat: Mapping[str, Any], prefix: str) -> list[Json]:
-    """`prefix.0.role` and its like, as a list of objects."""
-    found: dict[int, Json] = {}
-    for key, value in flat.items():
-        if key.startswith(f"{prefix}."):
-            number, _, rest = key.removeprefix(f"{prefix}.").partition(".")
-            if number.isdecimal():
-                found.setdefault(int(number), {})[rest] = value
-    return [found[number] for number in sorted(found)]
+def _message_of_choice(choice: Mapping[str, Any]) -> Json:
+    """A choice may have its calls beside its message, or inside it."""
+    message = choice.get("message")
+    inner = dict(message) if isinstance(message, Mapping) else {} if message is None else {"content": message}
+    calls = list(items(inner.get("tool_calls")))
+    calls += [call for call in items(choice.get("tool_calls")) if call not in calls]
+    beside = omit(choice, "message", "tool_calls")
+    if beside.keys() & inner.keys():
+        beside = {"choice": beside}
+    return beside | inner | {"tool_calls": calls}
