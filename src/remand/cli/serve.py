@@ -6,6 +6,7 @@ import contextlib
 import json
 import logging
 import os
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
@@ -40,6 +41,13 @@ _AT_LEAST_ONE = click.IntRange(1)
 @click.option("--hold", is_flag=True, help="Release nothing of a stream until all of it has passed.")
 @click.option("--token", envvar="REMAND_TOKEN", help="What clients must send; better set as REMAND_TOKEN.")
 @click.option(
+    "--tokens",
+    "token_file",
+    type=click.Path(dir_okay=False, path_type=Path),
+    metavar="FILE",
+    help="A token for each client, bound to its policies and tags.",
+)
+@click.option(
     "--metadata-tag",
     "metadata_tags",
     multiple=True,
@@ -68,6 +76,7 @@ def command(
     upstreams: tuple[str, ...],
     hold: bool,
     token: str | None,
+    token_file: Path | None,
     metadata_tags: tuple[str, ...],
     metric_tags: tuple[str, ...],
     max_body: int,
@@ -81,24 +90,34 @@ def command(
     --policy may be a folder, with a file for each policy. Files are read again when they change, and on
     SIGHUP. With no policy and no criterion, it only shows the log.
 
-    A client that sends REMAND_CHECK_TOKEN may check and use the proxy, but not read the log.
+    A client that sends REMAND_CHECK_TOKEN may check and use the proxy, but not read the log. So may
+    one in --tokens, which is read again on SIGHUP. REMAND_METRICS_TOKEN opens /metrics alone.
     """
     require("server", "fastapi", "uvicorn", "prometheus_client", "sqlalchemy", "alembic", "aiohttp")
     from remand.records.log import VerdictLog
     from remand.records.masked import always_masked
+    from remand.server.access import Access, TokenFile
     from remand.server.app import create_app
-    from remand.server.gate import Access
     from remand.server.policies import PolicyFiles
     from remand.server.running import listen, on_hangup, serve, url_of
     from remand.server.upstream import upstreams_named
 
-    on_hangup(lambda: None)
-    check_token = os.environ.get("REMAND_CHECK_TOKEN") or None
-    access = Access(token and token.strip(), max_body, max_requests, check_token and check_token.strip())
+    on_hangup()
+    tokens = TokenFile(token_file) if token_file else None
+    access = Access(
+        token and token.strip(),
+        max_body,
+        max_requests,
+        check_token=_variable("REMAND_CHECK_TOKEN"),
+        metrics_token=_variable("REMAND_METRICS_TOKEN"),
+        tokens=tokens,
+    )
     models = upstreams_named(upstreams)
     policies = _policies(options)
     if policies is None and not db:
         raise click.UsageError("give --policy FILE or -c CRITERION to judge, or --db URL to show a log")
+    if tokens:
+        tokens.check_policies(policies.served if policies else ())
     log = VerdictLog(db or _log_named_by(policies), create=policies is not None)
     app = create_app(
         policies,
@@ -118,8 +137,10 @@ def command(
             lines["check"] = f"POST {url}/v1/check"
         if isinstance(policies, PolicyFiles):
             running.enter_context(policies.watching())
-            on_hangup(policies.reload)
             lines["policies"] = f"{len(policies.served):,}, from {options.policy}"
+        on_hangup(
+            *(files.reload for files in (policies, tokens) if isinstance(files, PolicyFiles | TokenFile))
+        )
         lines |= {model.vendor.name: f"base_url={url}{model.client_base}" for model in models}
         lines["log"] = log.database.name
         if as_json:
@@ -128,6 +149,11 @@ def command(
         logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
         logging.getLogger("remand.server").setLevel(logging.INFO)  # it says what was reloaded
         serve(app, listener, drain)
+
+
+def _variable(name: str) -> str | None:
+    value = os.environ.get(name)
+    return value.strip() if value else None
 
 
 def _policies(options: GuardOptions) -> Policies | None:

@@ -78,12 +78,15 @@ class Database:
         return self._engine.value
 
     @contextlib.contextmanager
-    def transaction(self) -> Iterator[sa.Connection]:
+    def transaction(self, *, autocommit: bool = False) -> Iterator[sa.Connection]:
         """Raises `LogUnavailable` for the database's faults, and other errors for those of the data."""
         try:
             self._open_if_needed()
             opened_file = self._file and self._file.opened
-            with self.engine.begin() as connection:
+            engine = (
+                self.engine.execution_options(isolation_level="AUTOCOMMIT") if autocommit else self.engine
+            )
+            with engine.begin() as connection:
                 yield connection
             if self._file and self._file.identity() != opened_file:
                 raise LogUnavailable(f"{self.name} was deleted or replaced")

@@ -10,6 +10,7 @@ from datetime import UTC, datetime
 import sqlalchemy as sa
 
 from remand.records import totals
+from remand.records.approvals import Approvals
 from remand.records.database import Database
 from remand.records.tables import verdicts
 
@@ -30,17 +31,21 @@ def prune(
     with database.transaction() as connection:
         old = connection.execute(count.where(is_old)).scalar_one()
         deleted = connection.execute(count.where(to_delete)).scalar_one()
+    if not dry_run:
+        Approvals(database).forget_expired()
     if deleted and not dry_run:
         some = sa.select(verdicts.c.seq).where(to_delete).limit(ROWS_AT_A_TIME)
         delete_some = verdicts.delete().where(verdicts.c.seq.in_(some))
-        _repeat(database, lambda connection: connection.execute(delete_some).rowcount > 0)
+        repeat(database, lambda connection: connection.execute(delete_some).rowcount > 0)
         totals.recount_filters(database)
         if database.sqlite:
-            _erase_traces(database)
+            merge_search_index(database)
+            with database.transaction() as connection:
+                connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").all()
     return {"deleted": deleted, "kept_labelled": old - deleted}
 
 
-def _repeat(database: Database, work: Callable[[sa.Connection], bool]) -> None:
+def repeat(database: Database, work: Callable[[sa.Connection], bool]) -> None:
     """Run `work` until it returns False. SQLite's other writers only poll, so they need pauses to get in."""
     while True:
         started = time.monotonic()
@@ -51,8 +56,8 @@ def _repeat(database: Database, work: Callable[[sa.Connection], bool]) -> None:
             time.sleep(min(time.monotonic() - started, 0.1))
 
 
-def _erase_traces(database: Database) -> None:
-    """Deleted words linger in SQLite's search index until it is rewritten, and in the write-ahead file."""
+def merge_search_index(database: Database) -> None:
+    """Deleted words linger in SQLite's search index until it is rewritten."""
     # A negative number starts a merge of the whole index, and positive ones carry it on.
     pages = itertools.chain([-PAGES_AT_A_TIME], itertools.repeat(PAGES_AT_A_TIME))
 
@@ -61,6 +66,4 @@ def _erase_traces(database: Database) -> None:
         connection.execute(_MERGE, {"pages": next(pages)})
         return bool(connection.scalar(_CHANGES) > before + 1)
 
-    _repeat(database, merge)
-    with database.transaction() as connection:
-        connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").all()
+    repeat(database, merge)

@@ -45,6 +45,9 @@ FACTS = sa.select(
     sa.func.coalesce(verdicts.c.checks, sa.cast(verdicts.c.findings, sa.Text)),
 )
 
+TABLES = (totals, filters, filter_totals)
+
+_NOTHING = 1e-12  # what rounding may leave of a sum of costs
 _WRITERS_LOCK = 0x72656D616E65  # an advisory lock that PostgreSQL's writers share
 _random = random.SystemRandom()  # leaves the program's seeded generator alone
 
@@ -92,6 +95,14 @@ def insert_verdicts(connection: sa.Connection, rows: Sequence[Mapping[str, Any]]
     connection.execute(verdicts.insert(), rows)
     facts = ([row[name] for name in _FACT_COLUMNS] for row in rows if row["traffic"])
     _add(connection, totals, _sums_by_period(facts))
+
+
+def delete_verdicts(connection: sa.Connection, which: search.Condition) -> None:
+    """Delete rows, and take them out of the totals as if they had never been."""
+    facts = connection.execute(FACTS.where(which, verdicts.c.traffic).with_for_update()).all()
+    connection.execute(verdicts.delete().where(which))
+    _add(connection, totals, [row | {"amount": -row["amount"]} for row in _sums_by_period(facts)])
+    connection.execute(totals.delete().where(totals.c.amount < _NOTHING))
 
 
 def _sums_by_period(facts: Iterable[Facts], **key: str) -> list[dict[str, Any]]:
@@ -211,3 +222,7 @@ def recount_filters(database: Database) -> None:
         keys = connection.scalars(sa.select(filters.c.terms)).all()
     for key in keys:
         _sum_up(database, key.split(), afresh=True)
+    with database.transaction() as connection:
+        connection.execute(
+            filters.delete().where(~sa.exists().where(filter_totals.c.terms == filters.c.terms))
+        )

@@ -17,9 +17,11 @@ from remand.errors import CaseError, ConfigError, RemandError
 from remand.guard import Guard
 from remand.records.database import LogUnavailable
 from remand.records.log import VerdictLog
+from remand.server.access import Access
+from remand.server.approvals import ApprovalMetrics, approval_routes
 from remand.server.check import CHECK_PATH, check_routes
 from remand.server.dashboard import log_routes, page_routes
-from remand.server.gate import Access, Gate, require_full_access
+from remand.server.gate import Gate, require_full_access, require_metrics_access
 from remand.server.judging import Judging
 from remand.server.litellm import litellm_routes
 from remand.server.metrics import Metrics
@@ -27,7 +29,7 @@ from remand.server.policies import NO_POLICIES, Policies
 from remand.server.proxy import Proxy
 from remand.server.recorder import log_is_down
 from remand.server.replies import Refusal, no_such_route, vendor_of
-from remand.server.status import health_route, status_routes
+from remand.server.status import health_routes, metrics_route, status_routes
 from remand.server.upstream import Upstream
 from remand.tagging import valid_tags
 from remand.values import items
@@ -59,6 +61,7 @@ def create_app(
     policies = Policies(guard) if isinstance(guard, Guard) else guard or NO_POLICIES
     access = access or Access()
     metrics = Metrics(log, policies, items(metric_tags))
+    metrics.registry.register(ApprovalMetrics(log.database))
     judging = Judging(policies, log, metrics, items(metadata_tags))
     proxy = Proxy(judging, {each.vendor: each for each in items(upstream)}, hold)
 
@@ -74,10 +77,11 @@ def create_app(
         exception_handlers=dict.fromkeys(_REFUSED, _refuse),
     )
     app.add_middleware(Gate, access=access, metrics=metrics)
-    for router in (check_routes(judging), proxy.routes(), litellm_routes(judging), health_route(log)):
+    for router in (check_routes(judging), proxy.routes(), litellm_routes(judging), health_routes(log)):
         app.include_router(router)
-    for router in (status_routes(judging), log_routes(log.database)):
+    for router in (status_routes(judging), log_routes(log.database), approval_routes(log.database)):
         app.include_router(router, dependencies=[Depends(require_full_access)])
+    app.include_router(metrics_route(metrics), dependencies=[Depends(require_metrics_access)])
     app.include_router(page_routes())
     if access.needs_token:
         _describe_token(app.openapi())
@@ -86,13 +90,14 @@ def create_app(
 
 def _is_untraced(scope: Scope) -> bool:
     """Only the routes that judge are traced, and all of them are POSTs."""
-    return scope.get("method") != "POST" or scope["path"].startswith("/v1/verdicts/")
+    return scope.get("method") != "POST" or scope["path"].startswith(("/v1/verdicts/", "/v1/approvals/"))
 
 
 def _describe_token(description: dict[str, Any]) -> None:
     description["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
     description["security"] = [{"token": []}]
-    description["paths"]["/healthz"]["get"]["security"] = []
+    for path in ("/healthz", "/livez"):
+        description["paths"][path]["get"]["security"] = []
 
 
 async def _refuse(request: Request, error: Exception) -> Response:

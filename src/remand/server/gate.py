@@ -4,31 +4,31 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-import hmac
 import ipaddress
 import re
 import time
-from dataclasses import dataclass, field
 
 from starlette.datastructures import Headers, MutableHeaders
 from starlette.requests import Request
 from starlette.routing import Match
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from remand.errors import ConfigError
+from remand.runtime.loop import in_thread
+from remand.server.access import OWNER, Access, Client
+from remand.server.compression import unpacked
 from remand.server.metrics import Metrics
 from remand.server.replies import RETRY_SOON, Refusal, no_such_route, vendor_of
 
 BODY_SECONDS = 60
 BODIES_IN_MEMORY = 32  # of the largest size
 LINGER_SECONDS = 5
-MIN_TOKEN = 8
+METRICS_PATH = "/metrics"
 
 # curl and urllib declare any body to be a form. A web page's form can't produce JSON in that encoding,
 # though it can in text/plain, which is therefore refused.
 _JSON_TYPES = ("application/json", "application/x-www-form-urlencoded", "")
-_PUBLIC = re.compile(r"/|/healthz|/static/[\w-]+\.\w+")  # these hold nothing of the log
-_FULL_ACCESS = "remand.full_access"  # a key of the request's scope
+_PUBLIC = re.compile(r"/|/healthz|/livez|/static/[\w-]+\.\w+")  # these hold nothing of the log
+_CLIENT = "remand.client"  # a key of the request's scope
 _HOST = re.compile(r"(?:\[(.*)\]|([^:]*))(?::\d+)?")
 _CONTENT_POLICY = (
     b"default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
@@ -42,34 +42,20 @@ _PROTECTIONS = [
 ]
 
 
-@dataclass(frozen=True)
-class Access:
-    """Who may ask, and how much. Without any token, only loopback is answered."""
-
-    token: str | None = field(default=None, repr=False)  # opens every route
-    max_body: int = 8_000_000  # bytes
-    max_requests: int = 1000  # POSTs in progress
-    check_token: str | None = field(default=None, repr=False)  # opens `/v1/check` and the proxy
-
-    @property
-    def needs_token(self) -> bool:
-        return bool(self.token or self.check_token)
-
-    def validate(self) -> None:
-        for token in (self.token, self.check_token):
-            if token is None:
-                continue
-            if len(token) < MIN_TOKEN or not token.isascii() or not token.isprintable():
-                advice = "try `openssl rand -hex 24`"
-                raise ConfigError(f"a token needs at least {MIN_TOKEN} ASCII characters; {advice}")
-        if self.token and self.token == self.check_token:
-            raise ConfigError("REMAND_CHECK_TOKEN must differ from REMAND_TOKEN, or it opens the log too")
+def client_of(request: Request) -> Client:
+    client: Client = request.scope[_CLIENT]
+    return client
 
 
 async def require_full_access(request: Request) -> None:
-    """A dependency of the routes that the check token doesn't open."""
-    if not request.scope[_FULL_ACCESS]:
+    """A dependency of the routes that only the owner's token opens."""
+    if client_of(request).role != "owner":
         raise Refusal(403, "this token may only check and use the proxy; this route needs REMAND_TOKEN")
+
+
+async def require_metrics_access(request: Request) -> None:
+    if client_of(request).role != "metrics":
+        await require_full_access(request)
 
 
 def is_loopback(host: str) -> bool:
@@ -120,11 +106,15 @@ class Gate:
         is_link_to_dashboard = scope["path"] == "/" and scope["method"] == "GET" and "origin" not in headers
         if _from_another_page(headers, host) and not is_link_to_dashboard:
             raise Refusal(403, "requests from other web pages are refused")
-        scope[_FULL_ACCESS] = not access.needs_token or _has_token(headers, access.token)
-        is_public = scope["method"] in ("GET", "HEAD") and _PUBLIC.fullmatch(scope["path"])
-        if not (scope[_FULL_ACCESS] or is_public or _has_token(headers, access.check_token)):
+        if scope["method"] in ("GET", "HEAD") and _PUBLIC.fullmatch(scope["path"]):
+            return
+        client = access.client_with(_offered_tokens(headers)) if access.needs_token else OWNER
+        if client is None:
             hint = "send the gateway's token as your API key, or as `Authorization: Bearer TOKEN`"
             raise Refusal(401, hint, {"www-authenticate": "Bearer"})
+        if client.role == "metrics" and scope["path"] != METRICS_PATH:
+            raise Refusal(403, f"this token opens only {METRICS_PATH}")
+        scope[_CLIENT] = client
 
     async def _post(self, scope: Scope, headers: Headers, receive: Receive, send: Send) -> None:
         if headers.get("content-type", "").partition(";")[0].strip().lower() not in _JSON_TYPES:
@@ -140,6 +130,11 @@ class Gate:
         self._requests += 1
         try:
             if await self._read(receive, body):
+                if encoding := headers.get("content-encoding"):
+                    plain = await in_thread(unpacked, bytes(body), encoding, self.access.max_body)
+                    self._bytes -= len(body)
+                    body.clear()
+                    self._keep(plain, body)
                 unread: list[Message] = [{"type": "http.request", "body": bytes(body)}]
 
                 async def replay() -> Message:
@@ -155,17 +150,19 @@ class Gate:
         try:
             async with asyncio.timeout(BODY_SECONDS):
                 while (message := await receive())["type"] == "http.request":
-                    piece = message.get("body", b"")
-                    body += piece
-                    self._bytes += len(piece)
-                    self._check_size(len(body))
-                    if self._bytes > max(BODIES_IN_MEMORY * self.access.max_body, 256_000_000):
-                        raise Refusal(503, "the gateway has no room for another large request", RETRY_SOON)
+                    self._keep(message.get("body", b""), body)
                     if not message.get("more_body"):
                         return True
         except TimeoutError:
             raise Refusal(408, f"the body did not arrive within {BODY_SECONDS} seconds") from None
         return False
+
+    def _keep(self, piece: bytes, body: bytearray) -> None:
+        body += piece
+        self._bytes += len(piece)
+        self._check_size(len(body))
+        if self._bytes > max(BODIES_IN_MEMORY * self.access.max_body, 256_000_000):
+            raise Refusal(503, "the gateway has no room for another large request", RETRY_SOON)
 
     def _check_size(self, size: int) -> None:
         if size > self.access.max_body:
@@ -179,13 +176,10 @@ def _is_local(scope: Scope, host: str) -> bool:
     return named is not None and is_loopback(named[1] or named[2] or "") and is_loopback(peer)
 
 
-def _has_token(headers: Headers, token: str | None) -> bool:
+def _offered_tokens(headers: Headers) -> list[str]:
     """Most SDKs send a key as a bearer token; LiteLLM and Anthropic's older SDKs use `x-api-key`."""
-    if not token:
-        return False
     scheme, _, bearer = headers.get("authorization", "").partition(" ")
-    offered = [bearer if scheme.lower() == "bearer" else "", headers.get("x-api-key", "")]
-    return any(hmac.compare_digest(each.strip().encode("latin-1"), token.encode()) for each in offered)
+    return [bearer if scheme.lower() == "bearer" else "", headers.get("x-api-key", "")]
 
 
 def _lingering(receive: Receive, send: Send) -> Send:

@@ -12,6 +12,7 @@ from starlette.requests import Request
 from remand.errors import CaseError
 from remand.guard import Guard
 from remand.records.log import VerdictLog
+from remand.server.gate import client_of
 from remand.server.metrics import Metrics
 from remand.server.policies import DEFAULT_NAME, NO_POLICIES, Policies, Policy
 from remand.server.recorder import RequestRecorder
@@ -30,7 +31,14 @@ class Judging:
     metadata_tags: Sequence[str] = ()  # the keys of a vendor's request metadata that become tags
 
     def policy_of(self, request: Request) -> Policy:
-        name = _header(request, POLICY_HEADER)
+        """The policy that the request names, if its token may use it."""
+        name, allowed = _header(request, POLICY_HEADER), client_of(request).policies
+        if allowed:
+            name = name or allowed[0]
+            # A lone policy also answers to `default`. Policies that don't exist are refused alike.
+            chosen = self.policies.get(name)
+            if name not in allowed and not (chosen and chosen.name in allowed):
+                raise Refusal(403, f"this token may not use the policy {name[:100]!r}")
         if policy := self.policies.get(name or DEFAULT_NAME):
             return policy
         if self.policies is NO_POLICIES:
@@ -52,7 +60,13 @@ class Judging:
 
 
 def header_tags(request: Request) -> dict[str, str]:
-    return parse_tags(_header(request, TAGS_HEADER))
+    """The header's tags, with those of the client's token laid over them. They win over a body's."""
+    return parse_tags(_header(request, TAGS_HEADER)) | dict(client_of(request).tags)
+
+
+def client_name(request: Request) -> str:
+    """The client's name in the file of tokens. It is empty for every other token."""
+    return client_of(request).name
 
 
 def parse_tags(text: str) -> dict[str, str]:

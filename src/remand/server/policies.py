@@ -16,6 +16,7 @@ from remand.errors import ConfigError, RemandError
 from remand.guard import Guard
 from remand.judges.cascade import as_judge
 from remand.policy.reader import PolicyReader
+from remand.records.entry import NO_LOG
 
 DEFAULT_NAME = "default"
 POLL_SECONDS = 0.5
@@ -41,6 +42,7 @@ class Policies:
     def __init__(self, guard: Guard | None = None) -> None:
         self.served: dict[str, Policy] = {}
         self.errors: dict[str, str] = {}  # by name, why a file's latest version is not in force
+        self.folder_error: str | None = None  # why the folder of policies can't be read
         self._is_lone = True
         if guard is not None:
             name = guard.name or DEFAULT_NAME
@@ -112,15 +114,14 @@ class PolicyFiles(Policies):
             self._orders.put("stop")
 
     def _watch(self) -> None:
-        complaint = ""
         while (order := self._next_order()) != "stop":
             try:
                 self.poll(everything=order == "reload")
-                complaint = ""
+                self.folder_error = None
             except ConfigError as error:
-                if complaint != str(error):
+                if self.folder_error != str(error):
                     logger.error("the policies stay as they were: %s", error)
-                complaint = str(error)
+                self.folder_error = str(error)
 
     def _next_order(self) -> Order:
         try:
@@ -189,7 +190,7 @@ class PolicyFiles(Policies):
         settings = reader.read(paths[0], self._overrides)
         record, store_text = settings.pop("record", None), settings.pop("store_text", True)
         try:
-            guard = Guard([*settings.pop("checks"), *self._criteria], **settings)
+            guard = Guard([*settings.pop("checks"), *self._criteria], **settings, record=NO_LOG)
             guard.warm()
         except ConfigError as error:
             raise ConfigError(f"{paths[0]}: {error}") from None

@@ -14,7 +14,8 @@ import uvicorn
 from starlette.types import ASGIApp
 
 from remand.errors import ConfigError
-from remand.server.gate import Access, is_loopback
+from remand.server.access import Access
+from remand.server.gate import is_loopback
 
 BACKLOG = 4096
 
@@ -36,10 +37,15 @@ def url_of(listener: socket.socket) -> str:
     return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
 
 
-def on_hangup(handle: Callable[[], None]) -> None:
-    """Do this on SIGHUP, which would otherwise end the process."""
+def on_hangup(*handlers: Callable[[], None]) -> None:
+    """Call these on SIGHUP, which would otherwise end the process."""
+
+    def handle(number: int, frame: object) -> None:
+        for handler in handlers:
+            handler()
+
     if sys.platform != "win32":
-        signal.signal(signal.SIGHUP, lambda number, frame: handle())
+        signal.signal(signal.SIGHUP, handle)
 
 
 def serve(app: ASGIApp, listener: socket.socket, drain_seconds: int) -> None:

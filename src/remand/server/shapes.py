@@ -64,7 +64,7 @@ ERRORS: dict[int | str, dict[str, Any]] = {
     status: {"model": Error, "description": meaning}
     for status, meaning in {
         401: "The token is missing or wrong.",
-        403: "The request came from another web page or host, or its token may only check.",
+        403: "The request came from another web page or host, or its token does not open this.",
         404: "There is no such policy, route or record.",
         413: "The body is too large.",
         415: "The body is declared as something other than JSON.",

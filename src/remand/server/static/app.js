@@ -2,6 +2,7 @@
 
 import { currentPlace, link, remember, remembered } from "./address.js";
 import { NeedsToken, token } from "./api.js";
+import { approvalsView } from "./approvals.js";
 import { conversationView } from "./conversation.js";
 import { card, h, problem } from "./dom.js";
 import { listView } from "./list.js";
@@ -26,6 +27,7 @@ function view({ section, id, params }) {
   if (section === "verdicts") return id ? verdictView(safeId) : listView(params);
   if (section === "runs" && id) return runView(safeId);
   if (section === "conversations" && id) return conversationView(safeId);
+  if (section === "approvals") return approvalsView();
   if (section === "shadow") return shadowView(params);
   return section === "try" ? tryView(params) : overview();
 }
