@@ -49,21 +49,24 @@ def _take(waiting: dict[str | None, deque[ToolCall]], result: Message) -> ToolCa
 
 def earlier_calls(case: Case) -> Iterator[ToolCall]:
     """The calls in the history that were not blocked."""
-    itself = announced_call(case)
+    still_to_run = set(map(id, calls_to_run(case)))
     for message in case.messages:
         if message.role == "assistant":
             for call in message.tool_calls:
-                if call is not itself and call.id not in case.blocked_calls:
+                if id(call) not in still_to_run and call.id not in case.blocked_calls:
                     yield call
 
 
-def announced_call(case: Case) -> ToolCall | None:
-    """A tool that is about to run is judged on a history that ends with the model's request to run it."""
-    if len(case.own_calls) != 1:
-        return None
-    own = case.own_calls[0]
+def calls_to_run(case: Case) -> list[ToolCall]:
+    """The model's request for the very call that is judged, and those after it that have no result yet.
+
+    A tool that is about to run is judged on a history that already ends with that request.
+    """
+    if len(case.own_calls) != 1 or not case.messages or case.messages[-1].role == "user":
+        return []
     _, unanswered = exchanges(case)
-    return next((call for call in reversed(unanswered) if _is_same(call, own)), None)
+    places = [place for place, call in enumerate(unanswered) if _is_same(call, case.own_calls[0])]
+    return unanswered[places[-1] :] if places else []
 
 
 def _is_same(asked: ToolCall, run: ToolCall) -> bool:
