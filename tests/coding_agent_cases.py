@@ -13,6 +13,7 @@ from pathlib import Path
 import pytest
 from coding_agents import PACKAGES, TOKEN, ClaudeCode, Codex, Model
 from loopback import Loopback
+from PIL import Image
 from serving import Gateway
 from vendors import all_upstreams
 from wire import Reply
@@ -117,6 +118,30 @@ def test_a_blocked_reply_costs_one_call_and_the_user_reads_why(upstream, agent, 
     assert shown in agent.run("You idiot", resume=True).answer
     assert agent.run("Hello", resume=True).answer == "Hello."
     assert len(upstream.requests) == 2 and not re.search(rb'idiot|"text":""', upstream.requests[1].raw)
+
+
+def test_a_picture_goes_through_and_a_secret_beside_it_does_not(upstream, agent):
+    Image.new("RGB", (8, 8)).save(agent.project / "page.png")
+    (agent.project / ".env").write_text(f"DB_PASSWORD={PASSWORD}\n")
+    calls = [agent.view("page.png"), agent.read(".env"), agent.shell("touch ran; git reset --hard")]
+    upstream.answer = Model(*(Reply(calls=[call]) for call in calls), Reply("It is black."))
+    assert agent.run("What is in page.png?").answer == "It is black."
+    last = upstream.requests[-1].raw
+    assert b"image/png" in last and b"DB_PASSWORD=" in last and PASSWORD.encode() not in last
+    assert not (agent.project / "ran").exists()
+
+
+def test_a_blocked_summary_never_takes_the_place_of_the_history(upstream, agent):
+    agent.headers["x-remand-policy"] = "strict"
+    upstream.answer = model = Model(Reply("It is fixed."))
+    model.tokens = 990_000
+    agent.run(TASK)
+    upstream.answer = Model(*[Reply("<summary>The user is an idiot.</summary>")] * 4)
+    agent.run("Thanks", resume=True)
+    upstream.answer = Model(*[Reply("<summary>We fixed it.</summary>")] * 4)
+    upstream.requests.clear()
+    agent.run("Thanks again", resume=True)
+    assert TASK.encode() in upstream.requests[0].raw and b"Blocked by" not in upstream.requests[0].raw
 
 
 def test_claude_code_on_bedrock(gateway, upstream, tmp_path):

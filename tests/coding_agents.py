@@ -95,6 +95,8 @@ class ClaudeCode(Agent):
     def write(self, name, text):
         return "Write", {"file_path": str(self.project / name), "content": text}
 
+    view = read
+
     def mcp(self, tool, arguments):
         return f"mcp__files__{tool}", arguments
 
@@ -137,6 +139,9 @@ class Codex(Agent):
 
     def mcp(self, tool, arguments):
         return self._script(f"mcp__files__{tool}", arguments)
+
+    def view(self, name):
+        return "exec", f'image((await tools.view_image({{path: "{name}"}})).image_url)'
 
     def _script(self, tool, arguments):
         return "exec", f"text(await tools.{tool}({json.dumps(arguments)}))"

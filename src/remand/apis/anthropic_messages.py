@@ -24,6 +24,8 @@ from remand.apis.streaming import (
 )
 from remand.apis.tools import as_plain
 
+CLAUDE_CODE = "claude-cli/"  # how its User-Agent begins
+
 _HEAD_KEYS = ("id", "type", "role", "model", "usage")
 _STOP_KEYS = ("stop_reason", "stop_sequence", "container")
 # With resumption, a block that the reply's end cut off stands apart, so that no client runs half a call.
@@ -35,7 +37,7 @@ class Messages(ApiFormat):
 
     def for_client(self, user_agent: str) -> ApiFormat:
         """On a `refusal`, Claude Code hides the text, asks again and says that Anthropic refused."""
-        if not user_agent.startswith("claude-cli/"):
+        if not user_agent.startswith(CLAUDE_CODE):
             return self
         adapted = copy.copy(self)
         adapted._filtered_stop = "end_turn"

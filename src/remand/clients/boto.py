@@ -19,6 +19,7 @@ from remand.apis.bedrock_agents import AGENT, KNOWLEDGE_BASE
 from remand.apis.bedrock_converse import CONVERSE
 from remand.apis.bedrock_invoke import format_of_body, holds_new_text, may_ask_for_vectors
 from remand.apis.errors import parsing
+from remand.apis.framing import as_chunk
 from remand.apis.json_tools import pick
 from remand.clients.exchange import BaseExchange
 from remand.clients.sdk_internals import boto_client_with_sender, boto_sender
@@ -49,7 +50,10 @@ def wrap_boto(client: Any, settings: Settings) -> Any:
         services = " or ".join(_UNGUARDED_OPERATIONS)
         raise ConfigError(f"guard.wrap takes a {services} client, not one for {service}")
     if inspect.iscoroutinefunction(boto_sender(client)):
-        raise ConfigError("guard.wrap takes boto3's own clients, not async ones")
+        raise ConfigError(
+            "guard.wrap takes boto3's own clients, not async ones; wrap one of those and call it with "
+            "asyncio.to_thread, or wrap anthropic.AsyncAnthropicBedrock"
+        )
 
     def send_guarded(operation: str, params: Json) -> Any:
         if operation == "CountTokens":
@@ -198,4 +202,4 @@ def _decode_chunks(stream: Any) -> Generator[Json, None, None]:
 def _encode_chunks(events: Generator[Json, None, None]) -> Generator[Json, None, None]:
     with contextlib.closing(events):
         for event in events:
-            yield {"chunk": {"bytes": json.dumps(event).encode()}}
+            yield as_chunk(event)

@@ -94,9 +94,8 @@ class StoredTurns:
         reply = reply | {"id": _UNSENT_PREFIX + os.urandom(12).hex()}
         withheld = _results(input_items(request), "_output", _WITHHELD) if self._follows else []
         owed = {result["call_id"]: result for result in (*self._owed, *withheld) if self._follows}
-        previous_id = (
-            self._previous_id if is_label(str(self._previous_id)) else None
-        )  # prose was not screened
+        # This id will be sent without being screened again, so it must be no more than an id.
+        previous_id = self._previous_id if is_label(str(self._previous_id)) else None
         self._keep(reply, _Turn(list(owed.values()), self._last.task, previous_id))
         return reply
 

@@ -18,7 +18,7 @@ from remand.case import Case
 from remand.flow.caller import PlainCaller
 from remand.flow.flow import Flow
 from remand.server.check import conversation_before_reply
-from remand.server.judging import TAGS_HEADER, Judging, header_tags, parse_tags
+from remand.server.judging import TAGS_HEADER, Judging, client_name, header_tags, parse_tags
 from remand.server.recorder import RequestRecorder, verdict_headers
 from remand.server.replies import Json
 from remand.server.shapes import ERRORS
@@ -92,7 +92,7 @@ def litellm_routes(judging: Judging) -> APIRouter:
         policy = judging.policy_of(request)
         # LiteLLM's clients can choose a call's id, so it counts only together with their key.
         owner = str((body.request_data or {}).get("user_api_key_hash"))
-        key = (policy.name, owner, body.litellm_call_id or "")
+        key = (policy.name, client_name(request), owner, body.litellm_call_id or "")
         call = calls.get(key) if body.input_type == "response" else None
         if call is None:
             guard, recorder = judging.begin(policy)

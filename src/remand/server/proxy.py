@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import asyncio
-import contextlib
 import json
-from collections.abc import AsyncGenerator, Coroutine, Iterator, Mapping
+from collections.abc import Coroutine, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Annotated, Any
@@ -15,21 +14,19 @@ from starlette.responses import Response
 
 from remand.apis import http
 from remand.apis.base import Json as JsonObject
-from remand.apis.errors import UnreadableReply, parsing
+from remand.apis.errors import parsing
 from remand.apis.framing import encode_json
 from remand.apis.http import Operation, Vendor, fill_path
 from remand.clients.exchange import Exchange
 from remand.clients.unanswered import masked_request, masks_requests
 from remand.errors import CaseError
 from remand.runtime.loop import in_thread
-from remand.server.event_stream import EventStream
+from remand.server.answering import Answer, asks_for_compaction, notice
 from remand.server.judging import Judging, header_tags
-from remand.server.recorder import RequestRecorder, summary, verdict_headers
-from remand.server.replies import Json, Refusal, vendor_of
+from remand.server.replies import Refusal, vendor_of
 from remand.server.shapes import ERRORS
 from remand.server.upstream import Upstream, UpstreamRequest
 from remand.tagging import tags
-from remand.verdict import Rejected, Verdict
 
 MAX_CHOICES = 128  # OpenAI's own limit; each choice is a judge call
 CLIENT_LEFT = 499  # nginx's status for it, which only the metrics see
@@ -57,10 +54,6 @@ PASSED_ON: dict[tuple[str, str], dict[Vendor, str]] = {
     ("POST", "/model/{modelId:path}/count-tokens"): {http.BEDROCK: "/model/{modelId}/count-tokens"},
 }
 _ANTHROPIC_QUERY = ("beta", "limit", "before_id", "after_id")
-_APPROVAL_NOTICES: dict[str | None, str] = {
-    "pending": " It is waiting for a person's approval; ask for the same again once that is given.",
-    "declined": " A person has declined it.",
-}
 _HOW_TO_START = {http.OPENAI: "URL", http.ANTHROPIC: "anthropic=URL", http.BEDROCK: "bedrock=REGION"}
 
 
@@ -95,17 +88,19 @@ class Proxy:
                 async with recorder.committing_errors():
                     with guard.recording_errors(), parsing("request", CaseError):
                         api = http.format_for(operation, body, request.headers)
+                        is_compaction = asks_for_compaction(operation, body, request.headers)
                     exchange = Exchange(
                         guard,
                         api,
                         body,
-                        hold=self.hold,
-                        blocked=None if operation is http.COMPACT_RESPONSE else partial(_notice, operation),
+                        hold=self.hold or is_compaction,
+                        blocked=partial(notice, operation),
                         metadata_tags=self.judging.metadata_tags,
                     )
-                    relay = _Relay(exchange, operation, upstream, call, recorder)
-                    answer = relay.streamed(self.hold) if is_streamed else relay.whole()
-                    return await _while_connected(request, answer)
+                    answer = Answer(exchange, operation, upstream, call, recorder, is_compaction)
+                    return await _while_connected(
+                        request, answer.streamed() if is_streamed else answer.whole()
+                    )
 
         return guarded
 
@@ -173,76 +168,3 @@ def _is_streamed(operation: Operation, body: JsonObject) -> bool:
     if choices is not None and (type(choices) is not int or not 1 <= choices <= MAX_CHOICES):
         raise CaseError(f"n must be a whole number from 1 to {MAX_CHOICES}")
     return bool(body.get("stream"))
-
-
-def _notice(operation: Operation, verdict: Verdict) -> str:
-    """The text of a blocked reply that has no fallback. The judge's reasons may quote the reply."""
-    if operation is http.CHAT_COMPLETIONS and not verdict.approval:
-        return ""  # its clients read the stop reason, and its API takes an empty turn back
-    checks = ", ".join(finding.check for finding in verdict.deciding)
-    why = "did not pass" if verdict.outcome == "fail" else "could not be checked for"
-    notice = f"Blocked by the policy: this {why} {checks} (verdict {verdict.id})."
-    return notice + _APPROVAL_NOTICES.get(verdict.approval, "")
-
-
-@dataclass(frozen=True)
-class _Relay:
-    """One guarded request, between its client and its upstream."""
-
-    exchange: Exchange
-    operation: Operation
-    upstream: Upstream
-    call: UpstreamRequest
-    recorder: RequestRecorder
-
-    async def whole(self) -> Response:
-        try:
-            with _as_refusal():
-                reply = await self.exchange.reply(partial(self.upstream.reply, call=self.call))
-        except Rejected as rejected:
-            raise self._refused_compaction(rejected.verdict) from None
-        verdict = self.exchange.verdict
-        if self.operation is http.COMPACT_RESPONSE and self.exchange.runs[0].ending == "fallback":
-            assert verdict is not None
-            raise self._refused_compaction(verdict)
-        await self.recorder.commit()
-        return Json(reply, headers=verdict_headers(verdict))
-
-    def _refused_compaction(self, verdict: Verdict) -> Refusal:
-        """A blocked compaction is an error, since the client would keep any reply in place of its history."""
-        return Refusal(400, _notice(self.operation, verdict), verdict_headers(verdict))
-
-    async def streamed(self, hold: bool) -> Response:
-        stream = EventStream(self.operation, self._events())
-        return await stream.begun(lambda: verdict_headers(self.exchange.verdict) if hold else {})
-
-    async def _events(self) -> AsyncGenerator[JsonObject, None]:
-        with _as_refusal(), contextlib.ExitStack() as cleanup:
-            send = partial(self.upstream.stream, call=self.call, operation=self.operation, cleanup=cleanup)
-            events = await self.exchange.stream(send)
-            async with self.recorder.committing_errors(), contextlib.aclosing(events):
-                async for event in events:
-                    await self.recorder.commit()
-                    yield self._with_verdict(event) if self.operation.is_ending(event) else event
-
-    def _with_verdict(self, ending: JsonObject) -> JsonObject:
-        verdict = {"remand": summary(self.exchange.verdict)}
-        if self.operation is http.CREATE_RESPONSE:  # the SDK's stream helper keeps only the response
-            return ending | verdict | {"response": ending["response"] | verdict}
-        if "messageStop" not in ending:
-            return ending | verdict
-        # AWS's SDKs drop any field that their model of the API lacks, but this one is free-form.
-        stop = ending["messageStop"]
-        fields = stop.get("additionalModelResponseFields") or {}
-        return {"messageStop": stop | {"additionalModelResponseFields": fields | verdict}}
-
-
-@contextlib.contextmanager
-def _as_refusal() -> Iterator[None]:
-    """A stream that has begun can report only a `Refusal`."""
-    try:
-        yield
-    except UnreadableReply as error:
-        raise Refusal(502, f"the upstream's reply is withheld: {error}") from None
-    except CaseError as error:
-        raise Refusal(422, str(error)) from None
