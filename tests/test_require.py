@@ -123,6 +123,19 @@ def test_calls_are_the_earlier_ones_that_ran_and_those_before_it_in_the_turn():
     assert not after_login.check(tool_calls=[call(), call("login")])
 
 
+@pytest.mark.parametrize("tools", [None, ["refund"]])
+def test_a_call_in_a_message_of_its_own_before_the_reply_is_judged_too(tools):
+    def outcomes(amount):
+        messages = [{"role": "user", "content": "Hi"}, ran("refund", "", amount=amount)[0]]
+        case = Case.from_messages([*messages, {"role": "assistant", "content": "Done."}])
+        rule = Require("args.amount <= 100 && size(calls.refund) == 0", tools=tools)
+        return [
+            finding.outcome for finding in Guard([rule, Forbid("9000", tools=tools)]).check(case).findings
+        ]
+
+    assert (outcomes(20), outcomes(9000)) == (["pass", "pass"], ["fail", "fail"])
+
+
 def test_a_name_may_be_computed_and_a_word_in_a_string_is_no_name():
     history = ran("refund", "Done")
     assert [outcome("size(calls[tool]) == 0", history=each) for each in ([], history)] == ["pass", "fail"]

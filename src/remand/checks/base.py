@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import inspect
+import json
 import logging
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -36,6 +37,16 @@ def tool_matches(patterns: Iterable[str], name: str) -> bool:
         if any(fnmatchcase(name, prefix + only_stars) for prefix in _SERVER_PREFIXES):
             return True
     return False
+
+
+def call_in(aside: Aside) -> ToolCall | None:
+    """The call that an aside holds, as one does for a call just before the reply, in a message of its own."""
+    if aside.parts != ("tools",):
+        return None
+    try:
+        return ToolCall.from_dict(json.loads(aside.text))
+    except (ValueError, RecursionError):
+        return None
 
 
 def brief(wording: str, instead: str) -> str:
@@ -144,7 +155,9 @@ class Check:
     def part_with(self, aside: Aside) -> Part | None:
         """The part with which this check reads an aside, if it does."""
         if self.tools is not None and "tools" in aside.parts:
-            return None  # nothing says that it is about one of these tools
+            call = call_in(aside)
+            if call is None or not self.reads_call(call):
+                return None  # nothing says that it is about one of these tools
         parts = (part for part in self.parts if part in aside.parts)
         return next(parts, None) if self.reads_aside(aside) else None
 

@@ -47,9 +47,16 @@ def _take(waiting: dict[str | None, deque[ToolCall]], result: Message) -> ToolCa
     return None
 
 
+def calls_of_turn(case: Case) -> list[ToolCall]:
+    """The reply's calls, after those of the assistant's messages that run straight on into it."""
+    run_on = {aside.text for aside in case.asides if aside.parts == ("tools",)}
+    unanswered = exchanges(case)[1] if run_on else []
+    return [*(call for call in unanswered if call.text in run_on), *case.own_calls]
+
+
 def earlier_calls(case: Case) -> Iterator[ToolCall]:
-    """The calls in the history that were not blocked."""
-    still_to_run = set(map(id, calls_to_run(case)))
+    """The calls before this turn's that were not blocked."""
+    still_to_run = set(map(id, [*calls_to_run(case), *calls_of_turn(case)]))
     for message in case.messages:
         if message.role == "assistant":
             for call in message.tool_calls:

@@ -12,11 +12,11 @@ from typing import Any, TypeVar
 
 from remand.case import Case
 from remand.checks import cel
-from remand.checks.base import RuleCheck, brief, tool_matches
-from remand.checks.past_calls import earlier_calls, exchanges
+from remand.checks.base import RuleCheck, brief, call_in, tool_matches
+from remand.checks.past_calls import calls_of_turn, earlier_calls, exchanges
 from remand.checks.rules import valid_reason
 from remand.errors import ConfigError
-from remand.messages import Message, ToolCall
+from remand.messages import Aside, Message, ToolCall
 from remand.tagging import current_tags
 from remand.values import as_text, unread_in
 from remand.verdict import Finding
@@ -77,6 +77,9 @@ class Require(RuleCheck):
         names = {name for names in self._uses.values() for name in names}
         return None in names or tool_matches(filter(None, names), tool)
 
+    def reads_aside(self, aside: Aside) -> bool:
+        return call_in(aside) is not None
+
     def apply(self, case: Case) -> Finding:
         outcomes = list(self._not_passing(case))
         if broken := [call for call, error in outcomes if error is None]:
@@ -103,7 +106,7 @@ class Require(RuleCheck):
             variables["results"] = self._results(case)
         if case.history_known and "calls" in self._uses:
             variables["calls"] = self._calls(case)
-        for call in case.own_calls:
+        for call in calls_of_turn(case):
             arguments = _arguments(call)
             if self.reads_call(call):
                 try:
@@ -151,7 +154,7 @@ def _by_name(names: set[str | None], items: list[tuple[str, T]], case: Case) -> 
     tools = {tool for tool, _ in items}
     found: dict[str, list[T]] = {}
     if None in names:
-        found = {call.name: [] for call in case.own_calls}
+        found = {call.name: [] for call in calls_of_turn(case)}
         for tool, item in items:
             found.setdefault(tool, []).append(item)
     for name in filter(None, names):
@@ -175,7 +178,8 @@ def _arguments(call: ToolCall) -> Any:
 
 
 def _which(call: ToolCall, case: Case) -> str:
-    if len(case.own_calls) == 1:
+    calls = calls_of_turn(case)
+    if len(calls) == 1:
         return f"The call of {call.name}"
-    number = next(number for number, each in enumerate(case.own_calls, 1) if each is call)
-    return f"Call {number} of {len(case.own_calls)}, to {call.name},"
+    number = next(number for number, each in enumerate(calls, 1) if each is call)
+    return f"Call {number} of {len(calls)}, to {call.name},"
