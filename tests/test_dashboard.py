@@ -3,12 +3,12 @@
 import contextlib
 import json
 import re
-import shutil
 import time
 from datetime import datetime, timedelta
 from zoneinfo import ZoneInfo
 
 import pytest
+from browsing import browser, expect, page, tab
 from logs import entry, fill
 from loopback import Loopback, error
 from serving import POLICY, Gateway, eventually, polite_judge, sql
@@ -17,21 +17,11 @@ from remand import Approve, Case, Chain, Forbid, Guard, JudgeError, NoCompetitor
 from remand.records.log import VerdictLog, read_log
 from remand.testing import FakeJudge
 
-playwright = pytest.importorskip("playwright.sync_api")
-expect = playwright.expect
+__all__ = ["browser", "page", "tab"]  # fixtures
 
 TOKEN = "correct-horse-battery"
 MARKUP = '<img src=x onerror="window.ran=1"><script>window.ran=1</script> &amp; Acme'
 HEBREW = "iPhone לא נמכר אצלנו, קנו בפרילנד."
-
-
-@pytest.fixture(scope="module")
-def browser():
-    chromium = shutil.which("chromium") or pytest.skip("chromium is not installed")
-    quiet = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
-    with playwright.sync_playwright() as driver:
-        expect.set_options(timeout=20_000)
-        yield driver.chromium.launch(executable_path=chromium, args=quiet)
 
 
 @pytest.fixture(scope="module")
@@ -59,40 +49,6 @@ def company(gateway, tmp_path_factory):
     with Gateway(folder, gateway.judge, "--policy", policies, policy=None) as company:
         company.db = f"sqlite:///{folder}/verdicts.db"
         yield company
-
-
-@pytest.fixture(scope="module")
-def tab(browser):
-    return browser.new_page()
-
-
-def is_fault(message):
-    return message.type == "error" and "Failed to load resource" not in message.text  # a 401 or 404 is not
-
-
-@pytest.fixture
-def page(tab, gateway):
-    """Any script error, any break of the content policy and any request to another host fails the test."""
-    faults = []
-    listeners = {
-        "pageerror": lambda fault: faults.append(fault),
-        "console": lambda message: is_fault(message) and faults.append(message.text),
-        "request": lambda request: request.url.startswith("http://127.0.0.1:") or faults.append(request.url),
-    }
-    for event, listener in listeners.items():
-        tab.on(event, listener)
-
-    def visit(place, site=gateway):
-        tab.goto("about:blank")
-        tab.goto(f"{site.url}/#/{place}")
-        tab.wait_for_selector("main[aria-busy=false]")
-
-    tab.visit = visit
-    tab.set_viewport_size({"width": 1280, "height": 800})
-    yield tab
-    for event, listener in listeners.items():
-        tab.remove_listener(event, listener)
-    assert not faults
 
 
 def test_the_overview_sums_up_and_leads_to_the_failures(page, gateway):

@@ -9,10 +9,13 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from remand.case import Case
+from remand.checks.masking import Mask
 from remand.records import search
 from remand.records.entry import CONVERSATION_TAG, PLAIN_FIELDS
 from remand.records.examples import why_label_is_unused
-from remand.records.rows import Row, evidence_of, time_of, verdict_of
+from remand.records.masked import always_masked
+from remand.records.rows import Row, evidence_of, storable, time_of, verdict_of
 from remand.records.search import LAST_SEQ, Scope
 from remand.records.tables import totals, verdicts
 
@@ -28,7 +31,7 @@ BRIEF = sa.select(
     sa.case((verdicts.c.output == "", verdicts.c.evidence["tool_calls"])).label("tool_calls"),
 )
 _ID = re.compile("[0-9a-f]{32}")
-_SHOWN_COLUMNS = ("seq", *PLAIN_FIELDS, "blame", "label", "images", "outcome", "score", *_TEXTS)
+_SHOWN_COLUMNS = ("seq", *PLAIN_FIELDS, "blame", "label", "note", "images", "outcome", "score", *_TEXTS)
 # `seq + 0` keeps a planner from walking the whole table in the order of `seq`.
 _SEQ = verdicts.c.seq + 0
 
@@ -111,14 +114,22 @@ def filter_choices(connection: sa.Connection) -> Row:
     }
 
 
-def set_label(connection: sa.Connection, id: str, label: str | None) -> bool:
-    """Say what the outcome should have been. False if there is no such verdict."""
+def set_label(connection: sa.Connection, id: str, label: str | None, note: str | None = None) -> Row | None:
+    """Say what the outcome should have been, and why. None if there is no such verdict.
+
+    Without a `note`, an earlier one stays as long as the label does.
+    """
     row = _row(connection, id)
     if row is None:
-        return False
-    terms = search.terms(row | {"label": label})
-    connection.execute(verdicts.update().where(verdicts.c.id == id).values(label=label, terms=terms))
-    return True
+        return None
+    if note is None:
+        note = row["note"] if label == row["label"] else None
+    else:
+        note = storable(Mask(always_masked(), Case()).text(note.strip()))
+    stored = {"label": label, "note": (label and note) or None}
+    change = verdicts.update().where(verdicts.c.id == id)
+    connection.execute(change.values(**stored, terms=search.terms(row | stored)))
+    return stored
 
 
 def fetch(connection: sa.Connection, query: sa.Select[Any]) -> list[Row]:
@@ -135,6 +146,7 @@ def shown(row: Row) -> Row:
     return {
         **verdict_of(row).to_dict(),
         "tags": row["tags"] or {},
+        "criteria": row["criteria"] or {},
         "withheld": row["withheld"] or [],
         "time": time_of(row["time"]).isoformat(timespec="milliseconds"),
         **{name: row[name] for name in _SHOWN_COLUMNS},

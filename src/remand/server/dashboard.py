@@ -19,12 +19,14 @@ from remand.records import queries, shadows, stats
 from remand.records.database import Database
 from remand.records.entry import ReplyEnding
 from remand.records.search import Scope
+from remand.server import review
 from remand.server.replies import Json, Refusal
 from remand.server.shapes import ERRORS
 from remand.tagging import MAX_TAGS
 from remand.verdict import Outcome
 
 MEDIA = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
+MAX_NOTE = 1000  # characters
 MAX_READERS = 4  # at once, so that a connection is always left for writing verdicts
 
 
@@ -105,8 +107,13 @@ class VerdictsQuery(PageQuery):
         return {name: value for name in names if (value := getattr(self, name))}
 
 
+class ReviewQuery(ScopeQuery):
+    limit: int = Field(100, ge=1, le=1000)
+
+
 class LabelRequest(Strict):
     label: Literal["pass", "fail"] | None = Field(description="The right outcome; null removes the label.")
+    note: str | None = Field(None, max_length=MAX_NOTE, description="Why; it is masked as the case is.")
 
 
 NoQuery = Annotated[Strict, Query()]
@@ -172,10 +179,16 @@ def log_routes(database: Database) -> APIRouter:
     def label(id: Id, body: LabelRequest) -> Response:
         """Store the right outcome, for `remand eval`, `calibrate` and `learn`."""
         with readers, database.transaction() as connection:
-            found = queries.set_label(connection, id, body.label)
+            found = queries.set_label(connection, id, body.label, body.note)
         if not found:
             raise Refusal(404, "the log has no such verdict")
-        return Json({"id": id, "label": body.label})
+        return Json({"id": id, **found})
+
+    @router.get("/review")
+    def review_queue(query: Annotated[ReviewQuery, Query()]) -> Response:
+        """The ids of the verdicts most worth labelling, in random order. They are of one policy."""
+        with reading() as connection:
+            return Json(review.queue(connection, query.scope(), query.limit))
 
     @router.get("/runs/{id}")
     def run(id: Id, _: NoQuery) -> Response:

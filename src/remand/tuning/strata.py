@@ -6,14 +6,15 @@ import heapq
 import math
 import random
 from bisect import bisect_left
+from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from remand.records.weights import BAND_ENDS, band_starts, distance
 from remand.verdict import Outcome
 
-# The judge errs most near its threshold. Each outcome is cut into bands from there outwards, and each band
-# is given as the share of the outcome's rows at which it ends, and how densely it is sampled.
-BANDS = ((0.15, 1.5), (0.45, 1.15), (1.0, 1.0))
+# Each band, from the threshold outwards: the share of rows at which it ends, and how densely it is sampled.
+BANDS = tuple(zip((*BAND_ENDS, 1.0), (1.5, 1.15, 1.0), strict=True))
 # The rarer of pass and fail gets at least this share of the labels, so that there are enough to calibrate on.
 LEAST_SHARE = 0.3
 # A band is cut off only where it would get this many labels. Fewer say nothing of the spread within it.
@@ -52,18 +53,17 @@ def _strata(verdicts: Sequence[tuple[Outcome, int | None]], size: int) -> list[S
     fail_share = failures / (passes + failures) if failures else 0
     if passes and failures:
         fail_share = min(max(fail_share, LEAST_SHARE), 1 - LEAST_SHARE)
-    scores = [score or 0 for _, score in verdicts]
-    strata += _bands(places["pass"], scores, (size - for_undecided) * (1 - fail_share))
-    strata += _bands(places["fail"], [-score for score in scores], (size - for_undecided) * fail_share)
+    from_threshold = list(map(distance, verdicts))
+    strata += _bands(places["pass"], from_threshold, (size - for_undecided) * (1 - fail_share))
+    strata += _bands(places["fail"], from_threshold, (size - for_undecided) * fail_share)
     return [stratum for stratum in strata if stratum.places]
 
 
-def _bands(places: list[int], distance: Sequence[int], labels: float) -> list[Stratum]:
-    """Rows with the same score stay together, so a judge that gives few scores has fewer bands."""
+def _bands(places: list[int], from_threshold: Sequence[int], labels: float) -> list[Stratum]:
     if not places:
         return []
-    places = sorted(places, key=distance.__getitem__)
-    distances = [distance[place] for place in places]
+    places = sorted(places, key=from_threshold.__getitem__)
+    distances = [from_threshold[place] for place in places]
     # Each row's claim on the labels, by its rank.
     claims = [
         next(density for end, density in BANDS if rank < end * len(places)) for rank in range(len(places))
@@ -71,10 +71,8 @@ def _bands(places: list[int], distance: Sequence[int], labels: float) -> list[St
     per_claim = labels / sum(claims)
 
     bands, start = [], 0
-    for end, _ in BANDS[:-1]:
-        rank = int(end * len(places))
-        edges = (bisect_left(distances, distances[rank]), bisect_left(distances, distances[rank] + 1))
-        cut = min((edge for edge in edges if edge > start), key=lambda edge: abs(edge - rank), default=start)
+    for edge in band_starts(Counter(distances)):
+        cut = bisect_left(distances, edge)
         inside, beyond = per_claim * sum(claims[start:cut]), per_claim * sum(claims[cut:])
         if min(inside, beyond, cut - start, len(places) - cut) >= LEAST_PER_BAND:
             bands.append(Stratum(places[start:cut], inside))

@@ -7,6 +7,7 @@ import { conversationView } from "./conversation.js";
 import { card, h, problem } from "./dom.js";
 import { listView } from "./list.js";
 import { overview } from "./overview.js";
+import { reviewView } from "./review.js";
 import { runView } from "./run.js";
 import { shadowView } from "./shadow.js";
 import { revealFault } from "./text.js";
@@ -28,6 +29,7 @@ function view({ section, id, params }) {
   if (section === "runs" && id) return runView(safeId);
   if (section === "conversations" && id) return conversationView(safeId);
   if (section === "approvals") return approvalsView();
+  if (section === "review") return reviewView();
   if (section === "shadow") return shadowView(params);
   return section === "try" ? tryView(params) : overview();
 }
@@ -39,7 +41,7 @@ async function show() {
   const content = await view(place).catch((error) => (error instanceof NeedsToken ? signIn() : failure(error)));
   if (request !== latestRequest) return;
   main.replaceChildren(content);
-  main.querySelector("[type=password], textarea")?.focus();
+  main.querySelector("[autofocus]")?.focus();
   const section = UNDER_VERDICTS.includes(place.section) ? "verdicts" : place.section;
   for (const tab of document.querySelectorAll("nav [data-section]")) {
     tab.href = link(tab.dataset.section);
@@ -58,7 +60,7 @@ function failure(error) {
 }
 
 function signIn() {
-  const field = h("input", { type: "password", autocomplete: "current-password", required: true, pattern: "[ -~]+" });
+  const field = h("input", { type: "password", autocomplete: "current-password", autofocus: true, required: true, pattern: "[ -~]+" });
   const onsubmit = (event) => {
     event.preventDefault();
     token.set(field.value.trim());

@@ -12,7 +12,7 @@ import { findingList } from "./verdict.js";
 const draft = { output: "", input: "", context: "" }; // it outlasts a visit to another view
 
 function field(name, title, hint, rows) {
-  const box = h("textarea", { name, rows, dir: "auto", oninput: () => (draft[name] = box.value) }, draft[name]);
+  const box = h("textarea", { name, rows, autofocus: name === "output", dir: "auto", oninput: () => (draft[name] = box.value) }, draft[name]);
   return h("label", h("span", title, " ", h("small", hint)), box);
 }
 

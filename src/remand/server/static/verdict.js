@@ -76,6 +76,12 @@ function output(verdict) {
   return h(".parts", verdict.output && marked(verdict.output, verdict.findings), calls);
 }
 
+// The case in the order in which a person reads it.
+export function caseParts(verdict) {
+  const [input, ...rest] = evidence(verdict);
+  return [input, card("Output", output(verdict)), rest];
+}
+
 export async function verdictView(id) {
   const verdict = await get(`verdicts/${id}`);
   return h(".stack",
