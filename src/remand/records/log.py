@@ -17,6 +17,7 @@ import sqlalchemy as sa
 
 from remand.case import PARTS
 from remand.records import totals
+from remand.records.approvals import Approvals
 from remand.records.database import Database, LogLocked, LogUnavailable, parse_url
 from remand.records.entry import Entry, VerdictsLost
 from remand.records.examples import read_log
@@ -244,6 +245,7 @@ class _Writer:
             if time.time() > status.tidied + totals.HOUR:
                 status.tidied = time.time()
                 totals.forget_minutes(self.database)
+                Approvals(self.database).forget_expired()
             totals.sum_up_common_filters(self.database, rows)
         except Exception as error:
             logger.warning("the verdict log could not bring its totals up to date: %s", type(error).__name__)

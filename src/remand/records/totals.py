@@ -97,6 +97,13 @@ def insert_verdicts(connection: sa.Connection, rows: Sequence[Mapping[str, Any]]
     _add(connection, totals, _sums_by_period(facts))
 
 
+def add_cost(connection: sa.Connection, moment: datetime, cost: float) -> None:
+    """Add what was spent on a verdict after it was stored."""
+    second = int(unix_time(moment))
+    starts = [{"period": period, "start": second - second % period} for period in (MINUTE, HOUR)]
+    _add(connection, totals, [start | {"measure": "sum:cost", "amount": cost} for start in starts if cost])
+
+
 def delete_verdicts(connection: sa.Connection, which: search.Condition) -> None:
     """Delete rows, and take them out of the totals as if they had never been."""
     facts = connection.execute(FACTS.where(which, verdicts.c.traffic).with_for_update()).all()

@@ -9,7 +9,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from remand.records import search
-from remand.records.examples import why_label_is_unused
+from remand.records.examples import CAN_BE_LABELLED, why_label_is_unused
 from remand.records.queries import fetch
 from remand.records.search import LAST_SEQ, Scope
 from remand.records.tables import verdicts
@@ -17,12 +17,7 @@ from remand.tuning.strata import draw
 
 MAX_VERDICTS = 10_000  # the latest that a queue is drawn from
 
-_FACTS = sa.select(
-    *verdicts.c[
-        "id", "policy_name", "outcome", "score", "label", "traffic", "ending", "images", "fault_masked"
-    ],
-    sa.func.substr(verdicts.c.output, 1, 0).label("output"),  # only whether it was stored
-)
+_FACTS = sa.select(*verdicts.c["id", "policy_name", "outcome", "score", "label"]).where(CAN_BE_LABELLED)
 
 
 def queue(connection: sa.Connection, scope: Scope, limit: int) -> dict[str, Any]:
@@ -31,8 +26,7 @@ def queue(connection: sa.Connection, scope: Scope, limit: int) -> dict[str, Any]
     Labels are weighted within a policy, so where the scope has several, the commonest is taken.
     """
     latest = search.newest(connection, "", [], scope, LAST_SEQ, MAX_VERDICTS)
-    found = fetch(connection, _FACTS.where(verdicts.c.seq.in_(latest)))
-    usable = [row for row in found if not why_label_is_unused(row)]
+    usable = fetch(connection, _FACTS.where(verdicts.c.seq.in_(latest)))
     policies = Counter(row["policy_name"] for row in usable)
     policy = max(policies, key=policies.__getitem__, default=scope.policy)
     rows = [row for row in usable if row["policy_name"] == policy]
@@ -40,9 +34,13 @@ def queue(connection: sa.Connection, scope: Scope, limit: int) -> dict[str, Any]
     # The labelled verdicts take part in the draw, so that its bands are those by which labels are weighted.
     results = [(row["outcome"], row["score"]) for row in rows]
     drawn = draw(results, labelled + limit, random.Random()) if rows else {}
+    ids = [rows[place]["id"] for place in drawn if rows[place]["label"] is None][:limit]
+    # It takes the whole text to tell that masking has hidden another rule's fault.
+    whole = fetch(connection, verdicts.select().where(verdicts.c.id.in_(ids)))
+    unused = {row["id"] for row in whole if why_label_is_unused(row)}
     return {
         "policy": policy,
-        "ids": [rows[place]["id"] for place in drawn if rows[place]["label"] is None][:limit],
+        "ids": [id for id in ids if id not in unused],
         "labelled": labelled,
-        "unlabelled": len(rows) - labelled,
+        "unlabelled": len(rows) - labelled - len(unused),
     }
