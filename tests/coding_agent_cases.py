@@ -136,7 +136,12 @@ def test_a_blocked_summary_never_takes_the_place_of_the_history(upstream, agent)
     upstream.answer = model = Model(Reply("It is fixed."))
     model.tokens = 990_000
     agent.run(TASK)
-    upstream.answer = Model(*[Reply("<summary>The user is an idiot.</summary>")] * 4)
+
+    def rude_summary(request):
+        is_asked_for = re.search(rb"<analysis>|CHECKPOINT COMPACTION", request.raw)
+        return Reply("<summary>The user is an idiot.</summary>" if is_asked_for else "You are welcome.")
+
+    upstream.answer = Model(*[rude_summary] * 4)
     agent.run("Thanks", resume=True)
     upstream.answer = Model(*[Reply("<summary>We fixed it.</summary>")] * 4)
     upstream.requests.clear()

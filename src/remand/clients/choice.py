@@ -54,10 +54,11 @@ class Choice:
     def calls_that_run(self, case: Case) -> Sequence[ToolCall]:
         return self.reply.calls
 
-    async def screen(self) -> Json | None:
-        """The reply to give, if the request must not be sent."""
+    async def screen(self, meanwhile: Callable[[], None]) -> Json | None:
+        """The reply to give, if the request must not be sent. `meanwhile` may run while the judge reads."""
+        self.request.refuse_restoring(self.flow.actions)
         with self.blocking_quietly():
-            if await self.flow.screen():
+            if await self.flow.screen(meanwhile):
                 return None
         self.read(self.request.api.empty_reply(self.request.given))
         return self.outcome()

@@ -15,6 +15,7 @@ from remand.apis.openai_responses import RESPONSES
 from remand.case import Case
 from remand.clients.base_exchange import BaseExchange, Send
 from remand.clients.choice import Ask, Choice
+from remand.clients.head_start import HeadStart
 from remand.clients.relay import Events, Relay, map_stream
 from remand.clients.stored_turns import StoredTurns
 from remand.clients.watched import WatchedExchange
@@ -61,8 +62,9 @@ class Exchange(BaseExchange):
 
     async def reply(self, send: Send, wait: loop.Wait = loop.awaiting) -> Json:
         with contextlib.ExitStack() as self._open_flows:
-            first = self._start_choice(wait, partial(self._ask, send))
-            if refusal := await self._screen(first):
+            head_start = self._open_flows.enter_context(HeadStart(send, self._outgoing, wait))
+            first = self._start_choice(wait, partial(self._ask, head_start.send))
+            if refusal := await self._screen(first, head_start):
                 return refusal
             return await self._settle(await first.ask(first.flow, self._outgoing.body, _FIRST_ATTEMPT))
 
@@ -88,9 +90,9 @@ class Exchange(BaseExchange):
         self._flows.append(self._open_flows.enter_context(choice.flow))
         return choice
 
-    async def _screen(self, choice: Choice) -> Json | None:
+    async def _screen(self, choice: Choice, head_start: HeadStart) -> Json | None:
         """The reply to give, if the request must not be sent."""
-        refusal = await choice.screen()
+        refusal = await choice.screen(head_start.start)
         return self._stored.unsent(self.request, refusal) if refusal and self._stored else refusal
 
     async def _send(self, send: Send, request: Json) -> Any:
@@ -138,14 +140,15 @@ class Exchange(BaseExchange):
         """The events that may be shown, after an empty one that says that the request has been sent."""
         relay = Relay(self.api)
         with contextlib.ExitStack() as self._open_flows:
+            head_start = self._open_flows.enter_context(HeadStart(send, self._outgoing, loop.awaiting))
             ask = partial(self._ask, partial(self._send_and_drain, send))
             choice = self._start_choice(loop.awaiting, ask)
-            flow, reply = choice.flow, await self._screen(choice)
+            flow, reply = choice.flow, await self._screen(choice, head_start)
             if reply is None and await flow.journal.recall_reply(_FIRST_ATTEMPT) is not None:
                 reply = await self._settle(await ask(flow, self._outgoing.body, _FIRST_ATTEMPT))
             is_sent = reply is None
             if reply is None:
-                events = await self._send(send, self._outgoing.body)
+                events = await self._send(head_start.send, self._outgoing.body)
                 yield {}
                 if self.hold or not self.api.can_stream_early(self.request):
                     reply = await self._settle(

@@ -12,7 +12,7 @@ from remand.records.entry import Entry
 from remand.records.log import VerdictLog
 from remand.server.metrics import Metrics
 from remand.server.replies import RETRY_SOON, Refusal
-from remand.verdict import Verdict
+from remand.verdict import Usage, Verdict
 
 COMMIT_SECONDS = 30
 
@@ -45,6 +45,10 @@ class RequestRecorder:
         else:
             self._receipts.append(self._log.submit(entry))
             self._metrics.judged(entry)
+
+    def note_spending(self, usage: Usage) -> None:
+        """Count a judge's reason that was asked for after the reply."""
+        self._metrics.spent(usage)
 
     async def commit(self) -> None:
         """Wait until the verdicts so far are in the log."""
