@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import os
 import shutil
+from string import Template
 from urllib.parse import urlsplit
 
 import click
@@ -56,7 +57,7 @@ def command(
     if headers and not url:
         raise click.UsageError("--header needs --url")
     given_tags = _pairs("--tag", tag_pairs)
-    given_headers = {name: os.path.expandvars(value) for name, value in _pairs("--header", headers).items()}
+    given_headers = {name: _with_variables(value) for name, value in _pairs("--header", headers).items()}
     require("mcp", "mcp")
     from remand.mcp.policy import for_mcp
 
@@ -79,3 +80,12 @@ def _pairs(option: str, given: tuple[str, ...]) -> dict[str, str]:
     if not all(name.strip() and colon for name, colon, _ in pairs):
         raise click.UsageError(f"{option} takes a name, a colon and a value")
     return {name.strip(): value.strip() for name, _, value in pairs}
+
+
+def _with_variables(value: str) -> str:
+    """A client's configuration has no shell, and a token on a command line is open to every process."""
+    template = Template(value)
+    for name in template.get_identifiers():
+        if name not in os.environ:
+            raise click.UsageError(f"--header reads the variable {name}, which is not set")
+    return template.safe_substitute(os.environ)

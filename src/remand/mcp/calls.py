@@ -12,7 +12,6 @@ from remand.checks.base import Check
 from remand.checks.text_rule import TextRule
 from remand.flow.check_list import narrowed
 from remand.flow.masking import Masking
-from remand.flow.repair import feedback
 from remand.guard import Guard
 from remand.mcp.history import History
 from remand.mcp.screening import Refused
@@ -47,11 +46,10 @@ class Calls:
         """Put the call of a hidden tool on record, with the findings on its definition."""
         flow = self._guard.flow(Case(), on_fail=(), checks=(), masking=self._masking)
         with contextlib.suppress(Rejected):
-            await flow.settle(Case(tool_calls=[replace(call, id=None)]), judged=Verdict(verdict.findings))
+            await flow.settle(Case(tool_calls=[call]), judged=Verdict(verdict.findings))
 
     async def _settle(self, call: ToolCall, checks: Sequence[Check], history: Sequence[Message]) -> ToolCall:
-        # With an id, each call would be logged as the start of an agent's run.
-        case = Case(history=history, history_known=self.history.is_whole, tool_calls=[replace(call, id=None)])
+        case = Case(history=history, history_known=self.history.is_whole, tool_calls=[call])
         try:
             run = await self._guard.flow(case, checks=checks, masking=self._masking).settle(case)
         except Rejected as rejected:
@@ -63,6 +61,6 @@ class Calls:
 
 
 def _reasons(verdict: Verdict) -> str:
-    return (
-        feedback(verdict) if verdict.outcome == "fail" else f"It could not be judged: {verdict.justification}"
-    )
+    checks = ", ".join(finding.check for finding in verdict.deciding)
+    outcome = "It failed" if verdict.outcome == "fail" else "It could not be judged by"
+    return f"{outcome} {checks}: {verdict.justification}"

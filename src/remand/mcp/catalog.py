@@ -47,17 +47,14 @@ class Catalog:
         tool = self._tools.get(name) if isinstance(name, str) else None
         return tool and tool.definition.get(which)
 
-    async def shown(self, definitions: Any, listing: int) -> list[Json]:
+    async def shown(self, page: Json, listing: int) -> list[Json]:
         """The tools on one page of the list that the model may see."""
-        given = definitions if isinstance(definitions, list) else []
+        given = page["tools"] if isinstance(page.get("tools"), list) else []
         named = [each for each in given if isinstance(each, dict) and _is_name(each.get("name"))]
-        page: dict[str, ListedTool] = {}
-        for definition, refusal in zip(named, await each_of(named, self._refusal), strict=True):
-            # A call can't say which of two tools with one name it means, so one that fails hides both.
-            if refusal or definition["name"] not in page:
-                page[definition["name"]] = ListedTool(definition, refusal, listing)
-        self._tools |= page
-        return [definition for definition in named if not page[definition["name"]].refusal]
+        await self._judge(named, listing)
+        if page.get("nextCursor") is None:
+            self._screening.warn_of_unknown_tools(list(self._tools))
+        return [definition for definition in named if not self._tools[definition["name"]].refusal]
 
     async def current(self, name: str, params: Json) -> ListedTool | None:
         """A tool as it is now. A client may call one that it has not listed since the last change."""
@@ -66,7 +63,7 @@ class Catalog:
                 if not self._is_known(name):
                     await self._read_whole(envelope_of(params))
         elif (tool := self._tools.get(name)) and tool.refusal and not self._is_final(tool):
-            await self.shown([tool.definition], tool.listing)
+            await self._judge([tool.definition], tool.listing)
         return self._tools.get(name)
 
     def _is_known(self, name: str) -> bool:
@@ -77,12 +74,20 @@ class Catalog:
         listing, cursor = self.changes, {}
         for _ in range(MAX_PAGES):
             page = await self._ask(LIST_TOOLS, envelope | cursor)
-            await self.shown(page.get("tools"), listing)
+            await self.shown(page, listing)
             if page.get("nextCursor") is None:
                 self._read_whole_at = listing
                 return
             cursor = {"cursor": page["nextCursor"]}
         raise Refused(f"The server's list of tools has over {MAX_PAGES:,} pages.")
+
+    async def _judge(self, definitions: list[Json], listing: int) -> None:
+        judged: dict[str, ListedTool] = {}
+        for definition, refusal in zip(definitions, await each_of(definitions, self._refusal), strict=True):
+            # A call can't say which of two tools with one name it means, so one that fails hides both.
+            if refusal or definition["name"] not in judged:
+                judged[definition["name"]] = ListedTool(definition, refusal, listing)
+        self._tools |= judged
 
     async def _refusal(self, definition: Json) -> Refused | None:
         known = self._tools.get(definition["name"])

@@ -80,7 +80,7 @@ class Connection:
         if method in protocol.HANDSHAKES:
             return await self._handshake(protocol.without_refused_capabilities(result))
         if method == protocol.LIST_TOOLS:
-            entries = {"tools": await self.catalog.shown(result.get("tools"), listing)}
+            entries = {"tools": await self.catalog.shown(result, listing)}
         elif key := protocol.LISTS.get(method):
             entries = {key: await self._entries(result.get(key))}
         else:
@@ -124,7 +124,8 @@ class Connection:
         with self._saying("blocked this request"):
             request = await self._calls.admit_lookup(asked)
         result = _unless_unsupported(await forward(request.arguments | plumbing))
-        return await self._screening.result(result, asked)
+        screen = self._screening.orders if method == "prompts/get" else self._screening.result
+        return await screen(result, asked)
 
     async def _handshake(self, result: Json) -> Json:
         """A client can do without the server's prose, so the connection goes on without what fails."""
@@ -135,7 +136,7 @@ class Connection:
             screened = await self._screening.notice(protocol.bare_handshake(result))
         if isinstance(instructions := result.get("instructions"), str):
             with contextlib.suppress(Refused, CaseError):
-                return screened | {"instructions": await self._screening.instructions(instructions)}
+                return screened | await self._screening.orders({"instructions": instructions})
         return screened
 
     async def _entries(self, entries: Any) -> list[Any]:

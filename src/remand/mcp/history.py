@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Sequence
 
-from remand.checks.base import Check, tool_matches
+from remand.checks.base import Check
 from remand.checks.require import Require
 from remand.messages import Message, ToolCall
 
@@ -27,14 +27,14 @@ class History:
         self._recent: deque[tuple[int, Message]] = deque(maxlen=RECENT_MESSAGES if self._others else 0)
 
     def is_read_by_rules(self, tool: str) -> bool:
-        return any(_reads_earlier(rule, tool) for rule in self._rules)
+        return any(rule.reads_earlier(tool) for rule in self._rules)
 
     def before(self, call: ToolCall) -> list[Message]:
         """The messages that the checks on this call may read, in order."""
         rules = [rule for rule in self._rules if rule.reads_call(call)]
         shown: dict[int, Message] = {}
         for tool, messages in self._kept.items():
-            if any(_reads_earlier(rule, tool) for rule in rules):
+            if any(rule.reads_earlier(tool) for rule in rules):
                 shown |= messages
         if any(check.reads_call(call) for check in self._others):
             room = RECENT_SIZE
@@ -70,8 +70,3 @@ class History:
 
 def _size(message: Message) -> int:
     return len(message.text) + sum(len(call.text) for call in message.tool_calls)
-
-
-def _reads_earlier(rule: Require, tool: str) -> bool:
-    names = {name for names in rule._uses.values() for name in names}
-    return None in names or tool_matches(list(filter(None, names)), tool)

@@ -2,43 +2,35 @@
 
 from __future__ import annotations
 
-from remand.case import Case, Part
+from remand.case import Case
 from remand.checks.base import Check, Question
 from remand.checks.criteria import NoInjection
 from remand.errors import ConfigError
 from remand.guard import Guard
 from remand.messages import ToolCall
 
-_SEEN: tuple[Part, ...] = ("tools", "context", "tool_specs")
-_USE_GATEWAY = "put that check in the policy of the gateway, `remand serve`"
-
 
 def for_mcp(guard: Guard) -> Guard:
-    """The guard, with `NoInjection` reading definitions too. Raises for a check that can't work here."""
+    """The guard with its checks reading what a proxy sees. Raises for a check that needs more than that."""
     for check in guard.checks:
-        _refuse_if_blind(check)
+        if _needs_the_request(check):
+            raise ConfigError(
+                f"{check.name} needs the user's request, which an MCP proxy can't see; "
+                "put that check in the policy of the gateway, `remand serve`"
+            )
     adapted = guard.recording_to(guard.checker.recorder)
-    adapted.checker.checks = tuple(map(_reading_definitions, guard.checks))
+    adapted.checker.checks = tuple(map(_adapted, guard.checks))
     return adapted
 
 
-def _reading_definitions(check: Check) -> Check:
+def _adapted(check: Check) -> Check:
+    """A call is all that a proxy sees of the model's output, as it is for `@guard.tool`."""
+    parts = ["tools" if part == "output" else part for part in check.parts if part != "input"]
     if isinstance(check, NoInjection) and check.on is None and check.tools is None:
-        return check.but(on=(*check.parts, "tool_specs"))
-    return check
+        parts.append("tool_specs")
+    return check.but(on=tuple(dict.fromkeys(parts)))
 
 
-def _refuse_if_blind(check: Check) -> None:
+def _needs_the_request(check: Check) -> bool:
     lone_call = Case(tool_calls=[ToolCall(check.tools[0] if check.tools else "tool", {})])
-    is_unanswerable = (
-        isinstance(check, Question) and not check.needs_reference and check.unanswerable(lone_call)
-    )
-    if is_unanswerable or check.parts == ("input",):
-        raise ConfigError(
-            f"{check.name} needs the user's request, which an MCP proxy can't see; {_USE_GATEWAY}"
-        )
-    if not set(check.parts) & set(_SEEN):
-        raise ConfigError(
-            f"{check.name} reads the model's reply, which an MCP proxy can't see; give it `on: [tools]` for "
-            f"calls or `on: [context]` for results, or {_USE_GATEWAY}"
-        )
+    return check.parts == ("input",) or (isinstance(check, Question) and bool(check.unanswerable(lone_call)))

@@ -34,5 +34,4 @@ async def _relay(guard: Guard, server: Transport) -> bool:
             asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, relaying.cancel)
         with contextlib.suppress(asyncio.CancelledError):
             has_client_left = await relaying
-        await client_streams[1].aclose()
     return has_client_left

@@ -7,11 +7,13 @@ from typing import Any
 
 from remand.apis.json_tools import Json, omit
 from remand.case import Case
-from remand.checks.base import Check
+from remand.checks.base import Check, SensitiveRule
+from remand.checks.criteria import NoInjection
 from remand.flow.check_list import narrowed
 from remand.flow.flow import Flow
 from remand.flow.masking import Masking
 from remand.guard import Guard
+from remand.image import Image
 from remand.mcp.content import BrokenByMask, Passage, masked, passages_in
 from remand.messages import Aside, Message, ToolCall
 from remand.values import as_text
@@ -35,6 +37,7 @@ class Screening:
         self._masking = masking
         self._on_context = narrowed(guard.checks, ["context"])
         self._on_specs = narrowed(guard.checks, ["tool_specs"])
+        self._on_orders = list(map(_reading_orders, narrowed(guard.checks, ["context", "tool_specs"])))
 
     async def result(self, result: Json, call: ToolCall) -> Json:
         """A tool's result, a resource or a prompt, as the client may have it. Raises `Refused`."""
@@ -61,25 +64,29 @@ class Screening:
             spec = {"name": tool["name"], "description": tool.get("description"), "schema": schema}
             await self._screen(Case(tool_specs=[spec]), self._on_specs, logs_pass=False)
 
-    async def instructions(self, text: str) -> str:
-        """A server's instructions give orders as a tool's description does, so they are read as one."""
-        on_specs = {check.name for check in self._on_specs if check.fails_whole_text}
-        on_context = [check for check in self._on_context if check.name not in on_specs]
-        taken = {check.name for check in on_context}
-        checks = [*on_context, *(check for check in self._on_specs if check.name not in taken)]
-        if not checks:
-            return text
-        case = Case(context=[text], tool_specs=[{"name": "instructions", "description": text}])
-        return (await self._screen(case, checks, logs_pass=False)).redactions.apply(text)
+    def warn_of_unknown_tools(self, names: Sequence[str]) -> None:
+        offered = Case(tool_specs=names)
+        for check in self._guard.checks:
+            check.warn_of_unknown_tools(offered)
+
+    async def orders(self, message: Json, call: ToolCall | None = None) -> Json:
+        """As `result`, for the server's instructions and its prompts, whose very purpose is to give orders.
+
+        `NoInjection` would fail those as results, so it reads them as it does a tool's description.
+        """
+        passages = passages_in(message)
+        if not self._on_orders or any(isinstance(passage.content, Image) for passage in passages):
+            return await self._message(message, call)
+        name = "prompt" if call else "instructions"
+        specs = [{"name": name, "description": text} for text, is_detail in passages if not is_detail]
+        case = self._case(passages, call).replace(tool_specs=specs)
+        return _masked(message, await self._screen(case, self._on_orders, logs_pass=call is not None))
 
     async def _message(self, message: Json, call: ToolCall | None) -> Json:
         if not self._on_context or not (passages := passages_in(message)):
             return message
-        flow = await self._screen(self._case(passages, call), self._on_context, logs_pass=call is not None)
-        try:
-            return masked(message, flow.redactions.apply) if flow.redactions else message
-        except BrokenByMask:
-            raise Refused("Masking would break its structure.") from None
+        case = self._case(passages, call)
+        return _masked(message, await self._screen(case, self._on_context, logs_pass=call is not None))
 
     def _case(self, passages: Sequence[Passage], call: ToolCall | None) -> Case:
         details = tuple(Aside(("context",), "detail", str(text)) for text, is_detail in passages if is_detail)
@@ -102,19 +109,38 @@ class Screening:
             raise self._refused(rejected.verdict) from None
         if not is_admitted:
             raise self._refused(failure, flow.result.output)
-        if any(each.whole for each in flow._record.withheld):
+        if any(each.whole for each in flow.withheld):
             raise self._refused(failure)
         return flow
 
     def _refused(self, verdict: Verdict | None, fallback: Any = None) -> Refused:
         assert verdict is not None
-        return Refused(" ".join(map(self._reason, verdict.deciding)), verdict, fallback)
+        reasons = list(map(self._reason, verdict.deciding))
+        if verdict.approval == "pending":
+            reasons.append("It is waiting for a person's approval.")
+        return Refused(" ".join(reasons), verdict, fallback)
 
     def _reason(self, finding: Finding) -> str:
         """A judge's reason may quote the very text that is withheld, so it goes only to the log."""
-        check = next(check for check in self._guard.checks if check.name == finding.check)
-        is_our_wording = check in self._guard.checker.sensitive or finding.cause == "unsupported"
-        may_repeat = finding.judge == "rule" and (is_our_wording or getattr(check, "reason", None))
-        outcome = f"could not be judged ({finding.cause})" if finding.cause else "did not pass"
-        sentence = f"It {outcome} {'by' if finding.cause else 'the check'} {finding.check}."
+        check = next((check for check in self._guard.checks if check.name == finding.check), None)
+        has_safe_reason = isinstance(check, SensitiveRule) or getattr(check, "reason", None)
+        if finding.cause:
+            sentence = f"It could not be judged by {finding.check} ({finding.cause})."
+        else:
+            sentence = f"It failed {finding.check}."
+        may_repeat = finding.judge == "rule" and (has_safe_reason or finding.cause == "unsupported")
         return f"{sentence} {finding.justification}" if may_repeat else sentence
+
+
+def _reading_orders(check: Check) -> Check:
+    """The check with just one of its parts, since the same text stands in both."""
+    if len(check.parts) == 1:
+        return check
+    return check.but(on=("tool_specs" if isinstance(check, NoInjection) else "context",))
+
+
+def _masked(message: Json, flow: Flow) -> Json:
+    try:
+        return masked(message, flow.redactions.apply) if flow.redactions else message
+    except BrokenByMask:
+        raise Refused("Masking would break its structure.") from None

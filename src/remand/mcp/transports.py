@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import asyncio
 import contextlib
 import os
+import threading
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from typing import Any, cast
 
-import anyio.to_thread
 import httpx2
 from mcp import StdioServerParameters, stdio_client, stdio_server
 from mcp.client.streamable_http import streamable_http_client
@@ -25,16 +26,38 @@ Transport = AbstractAsyncContextManager[Streams]
 
 MAX_MESSAGE_BYTES = 4 * MAX_CHARACTERS
 CONNECT_SECONDS = 30
+READ_AHEAD = 4  # lines
 
 
-def own_stdio() -> Transport:
-    return cast(Transport, stdio_server(stdin=cast(Any, _lines_of_stdin())))
+@contextlib.asynccontextmanager
+async def own_stdio() -> AsyncIterator[Streams]:
+    """On the way out it writes what is left for the client, without waiting for the client's next line."""
+    lines = asyncio.Queue[bytes]()
+    async with (
+        stdio_server(stdin=cast(Any, _lines_of_stdin(lines))) as (incoming, outgoing),
+        incoming,
+        outgoing,
+    ):
+        yield incoming, outgoing
+        lines.put_nowait(b"")
 
 
-async def _lines_of_stdin() -> AsyncIterator[bytes]:
-    """The SDK's own reader can't be cancelled, so we would outlive a crashed server until the next line."""
-    stdin = open(0, "rb", closefd=False)  # noqa: SIM115  (closing it would wait for the thread that reads it)
-    while line := await anyio.to_thread.run_sync(stdin.readline, MAX_MESSAGE_BYTES, abandon_on_cancel=True):
+async def _lines_of_stdin(lines: asyncio.Queue[bytes]) -> AsyncIterator[bytes]:
+    """Lines until an empty one is queued. The SDK's reader can't be stopped, and would outlive a server."""
+    loop, room = asyncio.get_running_loop(), threading.Semaphore(READ_AHEAD)
+
+    def read() -> None:
+        # A file of its own, since Python can't exit while a thread is reading `sys.stdin`.
+        with open(0, "rb", closefd=False) as stdin, contextlib.suppress(RuntimeError):  # the loop has ended
+            try:
+                while room.acquire() and (line := stdin.readline(MAX_MESSAGE_BYTES)):
+                    loop.call_soon_threadsafe(lines.put_nowait, line)
+            finally:
+                loop.call_soon_threadsafe(lines.put_nowait, b"")
+
+    threading.Thread(target=read, daemon=True).start()
+    while line := await lines.get():
+        room.release()
         if line.strip():
             yield line
 
