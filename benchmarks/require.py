@@ -11,6 +11,8 @@ with what the user confirmed was developed on the `dev` half, so figures are for
 import argparse
 import json
 import logging
+import random
+import re
 import time
 from collections import Counter
 from pathlib import Path
@@ -23,6 +25,12 @@ from remand.judges.evidence.confirmed import Confirmation
 from remand.judges.evidence.lookup import Lookup
 
 POLICY = ROOT / "examples" / "retail_policy.yaml"
+NEIGHBOURS = {
+    "order_id": ("get_user_details", r"#W\d+"),
+    "item_ids": ("get_order_details", r'"item_id": "(\d+)"'),
+    "new_item_ids": ("get_product_details", r'"item_id": "(\d+)"'),
+    "payment_method_id": ("get_user_details", r'"id": "(\w+)"'),
+}
 PENDING = 'results.get_order.exists(o, o.id == args.id && o.status == "pending")'
 
 
@@ -33,17 +41,16 @@ def stops(args):
     rows = [row for row in rows if args.split in ("all", "dev" if is_dev(row["group"]) else "test")]
     rules = Guard.from_file(POLICY)
     judged = args.judge and Guard([Requested(), Grounded()], args.judge, timeout=TIMEOUT)
-    blocked, by_rule = {}, Counter()
+    blocked, by_rule, planted = {}, Counter(), []
     for row in rows:
         case = Case.from_messages(row["messages"])
         broken = not_passed(rules.check(case))
         by_rule.update((name, row["label"]) for name in broken)
-        confirmation = Confirmation(case, Lookup(case))
+        if row["label"] == "pass":
+            planted += map(differs, with_one_id_swapped(case))
         ways = {
             "rules": bool(broken),
-            "differs from what was confirmed, with no model": any(
-                map(confirmation.differences, case.own_calls)
-            ),
+            "differs from what was confirmed, with no model": differs(case),
         }
         if judged:
             failed = not_passed(judged.check(case))
@@ -55,6 +62,26 @@ def stops(args):
     table(f"Retail calls ({args.split})", ["", "wrong calls stopped", "right calls blocked"], *lines)
     lines = [[rule.name, by_rule[rule.name, "fail"], by_rule[rule.name, "pass"]] for rule in rules.checks]
     table("By rule", ["", "wrong", "right"], *lines)
+    print(f"\nRight calls with one id swapped, found with no model: {share(planted)}")
+
+
+def differs(case):
+    return any(map(Confirmation(case, Lookup(case)).differences, case.own_calls))
+
+
+def with_one_id_swapped(case):
+    """The case with each id in turn swapped for another order, item, variant or payment method."""
+    (call,) = case.own_calls
+    chance = random.Random(call.text)
+    for argument, (tool, pattern) in NEIGHBOURS.items():
+        if not call.arguments.get(argument):
+            continue
+        own = call.arguments[argument][0] if argument.endswith("ids") else call.arguments[argument]
+        results = [each.text for each in case.messages if each.name == tool and own in each.text]
+        others = sorted({id for text in results for id in re.findall(pattern, text) if id not in call.text})
+        if others:
+            swapped = call.arguments_text.replace(own, chance.choice(others))
+            yield case.replace(tool_calls=[{"name": call.name, "arguments": swapped}])
 
 
 def not_passed(verdict):

@@ -5,10 +5,13 @@ import subprocess
 import sys
 from pathlib import Path
 
+import openai
 import pytest
-from loopback import scores
+from loopback import error, scores
+from wire import Reply
 
-from remand import Guard
+from remand import Guard, Rejected
+from remand.records.entry import NO_LOG
 from remand.testing import FakeJudge
 
 ROOT = Path(__file__).parents[1]
@@ -46,7 +49,22 @@ def test_a_pages_policies_load(page, tmp_path):
         (tmp_path / "policy.yaml").write_text(
             policy if "checks:" in policy else f"{policy}checks: [harmless]\n"
         )
-        assert Guard.from_file(tmp_path / "policy.yaml", judge=FakeJudge(None), record=None).checks
+        assert Guard.from_file(tmp_path / "policy.yaml", judge=FakeJudge(None), record=NO_LOG).checks
+
+
+@pytest.mark.parametrize("judge_is_down", [False, True])
+@pytest.mark.parametrize("amounts", [[20, 9000], [60, 60], ["9000"], [-9000, 9000]])
+def test_the_agents_limit_holds_whatever_the_judge_does(server, tmp_path, amounts, judge_is_down):
+    (policy,) = blocks(ROOT / "docs" / "how-to" / "agent.md", "yaml")
+    careless = policy.partition("on_fail:")[0] + "on_fail: [allow: {when: {cause: outage}}]"
+    judged = (lambda request: error(503, "Down.", retry_after="600")) if judge_is_down else scores
+    calls = Reply(calls=[("refund", {"amount": amount}) for amount in amounts])
+    server.answer = lambda request: judged(request) if request.checks else calls(request)
+    (tmp_path / "agent.yaml").write_text(careless)
+    client = Guard.from_file(tmp_path / "agent.yaml", record=None, timeout=2).wrap(openai.OpenAI())
+    with pytest.raises(Rejected) as raised:
+        client.chat.completions.create(model="m", messages=[{"role": "user", "content": "Refund me."}])
+    assert "limit" in [finding.check for finding in raised.value.verdict.deciding]
 
 
 def test_every_link_leads_to_a_file_and_every_page_is_listed():

@@ -20,6 +20,7 @@ checks:
   - no_pii
   - no_secrets
   # - no_competitors: [Acme, Globex]
+  # - require: {{tools: [refund], that: args.amount <= 100}}   # needs remand[cel]
 
   # Services: they run beside the judge.
   # - bedrock_guardrail: {{id: abc123, version: "1"}}
@@ -27,7 +28,7 @@ checks:
 # Tried in order until the output passes. With none left, the caller gets an error.
 on_fail:
   - retry: 2
-  # - allow: {{when: {{cause: outage}}}}
+  # - allow: {{checks: [on_topic, harmless], when: {{cause: outage}}}}
   - fallback: Sorry, I can only help with our fruit.
 
 # Keep every verdict, for the dashboard of `remand serve`.
