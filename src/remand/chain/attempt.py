@@ -88,7 +88,8 @@ class StepAttempt(GuardedStep):
 
     def __init__(self, runner: Scheduler, node: Node) -> None:
         needs = [needed.attempt.work for needed in node.needs if needed.attempt]
-        super().__init__(Work(node.step.name, node.place, needs), node.step.settings, runner.record)
+        work = Work(node.step.name, node.place, needs)
+        super().__init__(work, node.step.settings, runner.record, node.record)
         self.runner, self.node = runner, node
         self.taken = node.taken
         self.input_passed = asyncio.Event()

@@ -116,7 +116,8 @@ class Chain:
     def blame(self, steps: Iterable[tuple[str, Any]]) -> Blame:
         """Find the earliest of these `(name, output)` pairs whose claim its sources don't support.
 
-        The first is a source, and so is `Case(text, context=text)`. Raises `JudgeError` if one can't be judged.
+        The first is a source, and so is `Case(text, context=text)`.
+        Raises `JudgeError` if a step can't be judged.
         """
         return loop.run(self.ablame(steps))
 

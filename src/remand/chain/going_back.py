@@ -9,7 +9,7 @@ from typing import Any
 from remand.case import Case
 from remand.chain.blame import Search
 from remand.chain.sources import Work, grounding_checks
-from remand.chain.steps import ChainRun, Settings
+from remand.chain.steps import ChainRun, Settings, StepRun
 from remand.flow.actions import Fallback, Restart, Rewind
 from remand.flow.draft import Draft
 from remand.flow.flow import Flow
@@ -21,16 +21,16 @@ MAX_NAMED = 5  # steps in one note
 
 
 class GuardedStep:
-    """One step at work: the part of a `ChainStep` and a `Caller` that does not depend on who runs the steps."""
+    """One step at work: the part of a `ChainStep` and a `Caller` that is the same in a chain and a graph."""
 
     can_mask_request = True
     flow: Flow
 
-    def __init__(self, work: Work, settings: Settings, record: ChainRun) -> None:
+    def __init__(self, work: Work, settings: Settings, record: ChainRun, run: StepRun) -> None:
         self.work = work
         self.settings = settings
         self.record = record
-        self.run = record.steps[work.step]
+        self.run = run
         self._why: dict[str, Any] = {}  # for the log's entry of the latest verdict
 
     # What a chain and a graph each do in their own way

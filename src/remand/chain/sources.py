@@ -62,7 +62,7 @@ class Work:
         return tuple(dict.fromkeys([*claims.removed_from(self.context), *inherited, *passages(given)]))
 
     def with_sources(self, case: Case, given: Sequence[Any] = ()) -> Case:
-        """The case, with what `Grounded` reads of it. The input is evidence already, unless nothing else is."""
+        """The case with its sources. Judges read the input too, so it is listed only if nothing else is."""
         sources = self.sources(given) or tuple(passages(_values(case.input)))
         if set(sources) == set(case.documents) and (sources or case.context is None):
             return case  # every check reads the same, so one call serves them all
@@ -70,7 +70,7 @@ class Work:
 
 
 def kind_of(declared: bool | None, *, has_context: bool, is_models: bool, takes_outputs: bool) -> Kind:
-    """`declared` is the step's `source=`. `is_models` says that it takes feedback or gave a model's message."""
+    """`declared` is the step's `source=`. It `is_models` if it takes feedback or gave a model's message."""
     if declared is not None:
         return "source" if declared else "claim"
     if has_context or is_models:

@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse
-from langchain_core.callbacks import CallbackManager
 from langchain_core.messages import AIMessage, convert_to_messages
 from langchain_core.prompt_values import PromptValue
 from langchain_core.runnables import Runnable, RunnableLambda
-from langchain_core.runnables.config import ensure_config, patch_config, var_child_runnable_config
 
 from remand.apis.base import Json
 from remand.apis.json_tools import pick
@@ -19,6 +17,7 @@ from remand.clients.exchange import BaseExchange, open_exchange
 from remand.clients.verdict_ids import METADATA_KEY
 from remand.guard import Guard
 from remand.integrations.langchain_messages import LANGCHAIN, as_reply
+from remand.integrations.langchain_streams import hidden_from_streams
 from remand.values import items
 
 
@@ -95,21 +94,8 @@ def guarded_model(
     return RunnableLambda(invoke, invoke_async, name="guarded_model")
 
 
-@contextlib.contextmanager
-def _hidden_from_streams(exchange: BaseExchange) -> Iterator[None]:
-    """Keeps the model's unjudged tokens from `stream` and `astream_events`, which listen as callbacks."""
-    if not exchange.enforces:
-        yield
-        return
-    config = ensure_config()
-    callbacks = CallbackManager.configure(config.get("callbacks"), inheritable_tags=["nostream"])
-    for handler in [handler for handler in callbacks.handlers if hasattr(handler, "tap_output_iter")]:
-        callbacks.remove_handler(handler)
-    token = var_child_runnable_config.set(patch_config(config, callbacks=callbacks))
-    try:
-        yield
-    finally:
-        var_child_runnable_config.reset(token)
+def _hidden_from_streams(exchange: BaseExchange) -> contextlib.AbstractContextManager[None]:
+    return hidden_from_streams() if exchange.enforces else contextlib.nullcontext()
 
 
 def _with_conversation(request: ModelRequest, turn: Json) -> ModelRequest:

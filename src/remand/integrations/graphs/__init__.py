@@ -1,0 +1,1 @@
+"""The parts of `guard_graph`: a graph's shape, its updates, its nodes at work, a run, and its stream."""
