@@ -17,6 +17,7 @@ _LANDMARK = re.compile(
 _OBJECT_START = re.compile(r"""\{\s*(?:["'/]|\w+\s*:)""")
 _NUMBER = re.compile(r"\s*\d{1,3}(?:\.\d+)?\s*", re.ASCII)
 _ENDS_MID_SENTENCE = re.compile(r"""(?<!```json)(?<!```JSON)(?<=[^\W_])[ \t*`"'“(]*\Z""")
+_BEFORE_A_KEY = re.compile(r"[{,](?:\\[nt]|\W)*+\Z")
 _SCALE = re.compile(r"\b[01]\s*(?:-|–|to|and)\s*100\b")
 _RATING_WORDS = r"scor(?:e|es|ed|ing)|rat(?:e|es|ed|ing)|grade[sd]?|verdict|gives?|gets?|deserves?|earns?"
 _SCORE_KEYS = ("score", "answer_score")
@@ -46,18 +47,16 @@ def read_answers(reply: str, names: Sequence[str], judged: str = "") -> dict[str
     """The answer for each named check that has one. `judged` is the text that the judge may be quoting."""
     if len(reply) > MAX_REPLY:
         raise UnreadableVerdict("was too long to be a verdict")
-    entries: dict[str, list[dict[str, Any]]] = {}
     objects, ending = _final_objects(reply, judged)
-    prose = "\n".join([*(found.lead_in for found in objects), ending])
+    entries: dict[str, list[dict[str, Any]]] = {}
+    keys: set[str] = set()
     for found in objects:
         given = _entries_by_check(found.fields, names)
         if not given and _has_key(found.source, ["score", *names]):
             raise UnreadableVerdict("scored something other than the checks")
-        is_as_asked = found.fields.keys() <= set(map(str.casefold, names)) and not _has_words(prose)
-        if not is_as_asked and _is_in(judged, given):
-            raise UnreadableVerdict("may only have quoted a score from the judged text")
         if given and _ENDS_MID_SENTENCE.search(found.lead_in[-20:]):
             raise UnreadableVerdict("had a score in the middle of a sentence, where it may be an example")
+        keys.update(found.fields)
         for name, own in given.items():
             entries.setdefault(name, []).extend(own)
     if not entries:
@@ -65,9 +64,14 @@ def read_answers(reply: str, names: Sequence[str], judged: str = "") -> dict[str
             "held no verdict: the judge refused, or wrote prose" if reply.strip() else "was empty"
         )
     answers = {name: _agreed_answer(own) for name, own in entries.items()}
-    scores = {answer.score for answer in answers.values()}
-    if scores != {None} and _scores_in_prose(prose, names) - scores:
-        raise UnreadableVerdict("gave one score in words and another in JSON")
+    scores = {name: answer.score for name, answer in answers.items() if answer.score is not None}
+    prose = "\n".join([*(found.lead_in for found in objects), ending])
+    is_as_asked = keys <= set(map(str.casefold, names)) and not _has_words(prose)
+    if scores and not is_as_asked:
+        if any(score in _scores_in_objects(judged, name) for name, score in scores.items()):
+            raise UnreadableVerdict("may only have quoted a score from the judged text")
+        if _scores_in_prose(prose, names) - set(scores.values()):
+            raise UnreadableVerdict("gave one score in words and another in JSON")
     return answers
 
 
@@ -75,16 +79,13 @@ def _has_words(prose: str) -> bool:
     return bool(re.search(r"\w", prose.lower().replace("```json", "")))
 
 
-def _is_in(judged: str, given: dict[str, list[dict[str, Any]]]) -> bool:
-    """Whether an object in the judged text has one of these scores, however it is spaced or escaped."""
-    for name, entries in given.items():
-        keys = "|".join(map(re.escape, (name, *_SCORE_KEYS)))
-        written = re.findall(
-            rf"[{{,](?:\W|\\n){{0,40}}(?:{keys})\W{{1,20}}(\d{{1,3}})\b", judged, re.IGNORECASE
-        )
-        if _agreed_answer(entries).score in map(int, written):
-            return True
-    return False
+def _scores_in_objects(text: str, name: str) -> set[int]:
+    """The scores that JSON in this text would give a check, however it is spaced or escaped."""
+    keys = "|".join(map(re.escape, (name, *_SCORE_KEYS)))
+    pairs = re.finditer(rf"(?:{keys})\W{{1,20}}(\d{{1,3}})\b", text, re.IGNORECASE)
+    return {
+        int(pair[1]) for pair in pairs if _BEFORE_A_KEY.search(text, max(0, pair.start() - 60), pair.start())
+    }
 
 
 def _scores_in_prose(prose: str, names: Sequence[str]) -> set[int]:
