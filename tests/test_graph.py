@@ -1,6 +1,7 @@
 """`guard_graph`, on real LangGraph graphs."""
 
 import asyncio
+import dataclasses
 import operator
 import random
 from collections import Counter
@@ -344,7 +345,9 @@ def agent_graph(settings, checkpointer=None):
     builder = (
         StateGraph(MessagesState).add_node("agent", create_agent(Model(), [look])).add_edge(START, "agent")
     )
-    builder.add_node("widget", lambda state: {"messages": [("ai", f"<p>{state['messages'][-1].text}</p>")]})
+    builder.add_node(
+        "widget", lambda state: {"messages": [AIMessage(f"<p>{state['messages'][-1].text}</p>")]}
+    )
     builder.add_edge("agent", "widget")
     return guard_graph(builder, Chain(FakeJudge(grounding)), settings).compile(checkpointer), looked
 
@@ -524,3 +527,21 @@ def test_in_any_graph_a_rewind_ends_as_an_honest_run_would_and_repeats_no_effect
     app = guarded.compile(InMemorySaver() if seed % 2 else None)
     assert app.invoke({}, THREAD) == graph(False, Counter()).compile().invoke({})
     assert calls == {name: 1 + (name in tainted) for name in needs}
+
+
+@saved_or_not
+@pytest.mark.parametrize("action", [Rewind(1), Retry(1)])
+def test_a_node_that_changes_its_state_in_place_is_judged_and_leaves_no_trace(saver, action):
+    @dataclasses.dataclass
+    class Notes:
+        lines: list
+        title: str = ""
+
+    def write(state):
+        state.lines.append("TRUE" if remand.feedback() else "LIE")
+        state.title = "Notes"
+        return state
+
+    builder, given = StateGraph(Notes).add_node(write).add_edge(START, "write"), ["It is TRUE."]
+    app = guard_graph(builder, Chain(FakeJudge(grounding)), {"write": LAST | {"on_fail": action}})
+    assert app.compile(saver()).invoke({"lines": given}, THREAD)["lines"] == [*given, "TRUE"]

@@ -85,7 +85,8 @@ class Search:
             said = passages(work.parts)
             is_a_copy = cleared.issuperset(said)
             if not work.is_evidence and not is_a_copy and (case := self.case_of(work)):
-                case = work.with_sources(case, self.given)
+                # A claim with no source at all is unsupported, so it gets an empty context and a verdict.
+                case = work.with_sources(case.with_context([]), self.given)
                 self.verdicts[work] = await self._verdict(case, check.but(name="blame"))
                 if self.verdicts[work].outcome == "fail":
                     return

@@ -83,7 +83,7 @@ def _refuse_what_would_go_wrong(name: str, node: Any, settings: Settings) -> Non
     retries = bool(settings.checker.checks) and any(isinstance(each, Retry) for each in settings.actions)
     if isinstance(node, Pregel) and node.checkpointer is True and (settings.pure or retries):
         raise ConfigError(
-            f"the node {name!r} can't be repeated: with checkpointer=True it would remember what was thrown away"
+            f"the node {name!r} can't be repeated: with checkpointer=True it would remember each attempt"
         )
 
 
@@ -116,7 +116,7 @@ class GuardedGraph(CompiledStateGraph[Any, Any, Any, Any]):
         has_ended = False
         try:
             while not has_ended:
-                chunks: Any = super().stream(call.input, call.config, **options)
+                chunks: Any = super().stream(call.input, call.config, **call.options)
                 try:
                     with contextlib.closing(chunks):
                         for chunk in chunks:
@@ -138,7 +138,7 @@ class GuardedGraph(CompiledStateGraph[Any, Any, Any, Any]):
         has_ended = False
         try:
             while not has_ended:
-                chunks: Any = super().astream(call.input, call.config, **options)
+                chunks: Any = super().astream(call.input, call.config, **call.options)
                 try:
                     async with contextlib.aclosing(chunks):
                         async for chunk in chunks:
@@ -167,11 +167,12 @@ class GuardedGraph(CompiledStateGraph[Any, Any, Any, Any]):
         (call,) = calls
         ends = [event for event in events if not event["parent_ids"] and event["event"] == "on_chain_end"]
         starts = [event for event in events if not event["parent_ids"] and event["event"] == "on_chain_start"]
-        dropped = {id(event) for event in (*starts[1:], *(ends if call.is_paused else ends[:-1]))}
+        dropped = {id(event) for event in (*starts[1:], *ends)}
         for event in events:
             task = event["metadata"].get("langgraph_checkpoint_ns", "").partition("|")[0].partition(":")[2]
             if id(event) not in dropped and not (task and (call.is_paused or task in call.thrown_tasks)):
                 yield event
+        yield ends[-1] | {"data": {"output": {}}} if call.is_paused else ends[-1]
 
     def astream_log(self, *args: Any, **kwargs: Any) -> Any:
         if self.builder.shape.rewinders:

@@ -17,7 +17,7 @@ from remand.integrations.graphs import saved
 from remand.integrations.graphs.run import GraphRun, digest
 from remand.integrations.graphs.shape import Shape
 from remand.integrations.graphs.stream import HeldChunks
-from remand.integrations.graphs.updates import documents, fields_of, readable
+from remand.integrations.graphs.updates import copied, documents, fields_of, readable
 from remand.integrations.langchain_streams import without_listeners
 
 # Keys of a config's `configurable`. LangGraph stores and traces none that start with two underscores.
@@ -43,7 +43,8 @@ class GraphCall:
         whole = ensure_config(config)
         settings = {**(graph.config or {}).get("configurable", {}), **whole["configurable"]}
         self.run = GraphRun(shape)
-        self.input, self.options = input, options
+        self.input, self.options = copied(input), options
+        self._first_input = input
         self.is_paused = False
         self.thrown_tasks: set[str] = set()  # LangGraph's ids of the tasks that a later pass makes again
         self._graph = graph
@@ -65,10 +66,11 @@ class GraphCall:
         if self._is_nested and shape.rewinders:
             config = without_listeners(whole)  # the outer graph's stream would not hold anything back
         self.config = with_settings(config, {RUN: self.run, ONLY_THE_END: False, ON_CALL: None})
-        if self._saver and shape.rewinders and options.get("durability") == "exit":
-            raise ConfigError(
-                'a rewind goes back to a checkpoint, and durability="exit" saves none on the way'
-            )
+        if self._saver and shape.rewinders:
+            if options.get("durability") == "exit":
+                raise ConfigError('a rewind needs checkpoints, and durability="exit" saves none on the way')
+            # One that is saved in the background may show a join as later nodes have changed it.
+            self.options = options | {"durability": "sync"}
         if on_call := settings.get(ON_CALL):
             on_call(self)
 
@@ -84,7 +86,7 @@ class GraphCall:
             return
         # After an edit or time travel, the nodes that ran before can't be gone back to.
         self.run.trusted = kept.get("sources", [])
-        self.run.start(self.input)
+        self.run.start(self._first_input)
         if self._saver and not self.run.knows_its_start:
             self.run.input = self.run.input or kept.get("run", {}).get("input")
             self.run.trusted += self._edits()
@@ -102,7 +104,7 @@ class GraphCall:
         """As another graph's node, the graph raises where it would otherwise just stop."""
         if not self.run.is_stopping:
             raise ConfigError(
-                "a guarded graph can't pause while it is a node of another graph; guard the outer graph instead"
+                "a guarded graph can't pause while it is another graph's node; guard the outer graph instead"
             ) from pause
 
     def goes_back(self) -> bool:
@@ -116,13 +118,13 @@ class GraphCall:
         self.thrown_tasks |= {task for place, task in before if place > run.place}
         self.config = self.config.copy()
         self.config.pop("run_id", None)
+        self.input = None if self._saver else copied(self._first_input)
         if self._saver:
-            self.input = None
             self.config = with_settings(self.config, {"checkpoint_id": first.checkpoint})
         return True
 
     def close(self, *, has_ended: bool) -> list[Any]:
-        """Save the run, and give the last chunks. Unless LangGraph `has_ended`, an error or the caller cut in."""
+        """Save the run, and give the last chunks. It `has_ended` unless an error or the caller cut in."""
         run = self.run
         run.record.seconds = time.perf_counter() - self._started
         state = self._state(self._settings | {"checkpoint_id": None}) if self._saver else None

@@ -62,7 +62,7 @@ async def run_node(
         visit = run.visit(name, info.task_id, info.checkpoint_id, sent)
         if not visit.is_done:
             await NodeAttempt(node, run, visit, state, wait).finish()
-        return visit.update
+        return updates.copied(visit.update)
     except Abandoned:
         pass
     # A pause lets the nodes beside this one finish, and no retry policy or error handler takes it up.
@@ -228,16 +228,17 @@ class NodeAttempt(GuardedStep):
         return dict(returned) if isinstance(returned, updates.WatchedState) else returned
 
     def _watched_state(self) -> Any:
-        """The state for the node. Where its reading can't be watched, it counts as reading all that it can."""
+        """The state for the node. Where that can't be watched, the node counts as reading all of it."""
+        state = updates.copied(self._state)  # or a rejected change to it would stay
         if self.visit.sent:
             self.visit.read |= self.graph_run.shape.keys
         elif isinstance(self._node, Pregel):
             self.visit.read |= set(self._node.channels)
-        elif type(self._state) is dict:
-            return updates.WatchedState(self._state, self.visit.read)
+        elif type(state) is dict:
+            return updates.WatchedState(state, self.visit.read)
         else:
-            self.visit.read |= set(fields_of(self._state))
-        return self._state
+            self.visit.read |= set(fields_of(state))
+        return state
 
     def _take(self, answer: Answer) -> None:
         """Make this answer the visit's."""

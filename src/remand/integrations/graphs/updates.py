@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import dataclasses
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -63,7 +64,9 @@ def fields_of(state: Any) -> dict[str, Any]:
     """A state or a plain update by its keys, whether it is a dict, a dataclass or a pydantic model."""
     if state is None or isinstance(state, Mapping):
         return dict(state or {})
-    if dataclasses.is_dataclass(state) or (hasattr(state, "model_copy") and not _is_message(state)):
+    if dataclasses.is_dataclass(state):
+        return {each.name: getattr(state, each.name) for each in dataclasses.fields(state)}
+    if hasattr(state, "model_copy") and not _is_message(state):
         return dict(vars(state))
     return {ROOT: state}
 
@@ -235,10 +238,31 @@ def masked_state(state: Any, redactions: Redactions) -> Any:
         messages = LANGCHAIN.rewrite({MESSAGES: items(value)}, redactions.apply)[MESSAGES]
         return messages[0] if _is_message(value) else messages
 
-    fields = {key: masked(value) for key, value in fields_of(state).items()}
+    return _with_fields(state, {key: masked(value) for key, value in fields_of(state).items()})
+
+
+def copied(value: Any) -> Any:
+    """A state or an update with lists, dicts and sets of its own, since nodes and reducers may change them."""
+    if isinstance(value, Command):
+        return dataclasses.replace(value, update=copied(value.update))
+    if _holds_commands(value):
+        return list(map(copied, value))
+    return value if value is None else _with_fields(value, _containers_copied(fields_of(value)))
+
+
+def _containers_copied(value: Any) -> Any:
+    if type(value) is dict:
+        return {key: _containers_copied(item) for key, item in value.items()}
+    return type(value)(map(_containers_copied, value)) if type(value) in (list, set) else value
+
+
+def _with_fields(state: Any, fields: dict[str, Any]) -> Any:
     if isinstance(state, Mapping) or ROOT in fields:
         return fields.get(ROOT, fields)
-    return state.model_copy(update=fields) if hasattr(state, "model_copy") else type(state)(**fields)
+    changed = copy.copy(state)
+    for key, value in fields.items():
+        object.__setattr__(changed, key, value)  # it may be frozen
+    return changed
 
 
 def _with_text(message: BaseMessage, text: str) -> BaseMessage:
