@@ -18,6 +18,7 @@ from remand.datasets.cells import (
     parse_literal,
     to_passages,
     to_structure,
+    to_text,
     unescape_formula,
 )
 from remand.datasets.columns import UNREAD, Columns, Record
@@ -80,6 +81,8 @@ def read_rows(data: Data, *, labelled: bool = True) -> Iterator[Row]:
         row = Row(record.number, record.fields, error=record.error, raw=record.raw)
         if record.error is None:
             given = given_values(values, has_cells)
+            if to_text(record.fields.get("screened")).lower() == "true" and not is_conversation(given):
+                given.setdefault("output", "")  # the log's screened inputs have no reply
             try:
                 if is_conversation(given):
                     row.conversation = _conversation(given, last_only=source.turns == "last")

@@ -14,6 +14,7 @@ from remand.datasets.columns import Columns, Record
 from remand.datasets.formats import format_of
 from remand.datasets.formats.base import InputFile
 from remand.errors import ConfigError, require, unknown
+from remand.records.selection import Selection
 
 Data: TypeAlias = "Source | str | os.PathLike[str] | Iterable[Any]"
 
@@ -30,10 +31,15 @@ class Source:
     sheet: str | None = None
     encoding: str | None = None
     turns: Literal["all", "last"] = "all"  # which of the assistant's turns in `messages` are judged
+    selection: Selection = Selection()  # which verdicts of a log are read
 
     def __post_init__(self) -> None:
         if self.turns not in ("all", "last"):
             raise unknown("choice of turns", self.turns, ("all", "last"))
+        if self.selection and not self.is_log:
+            raise ConfigError(
+                f"{self.name} is no verdict log, so its rows can't be picked by time, tag, outcome or policy"
+            )
 
     @classmethod
     def of(cls, data: Data) -> Source:
@@ -77,7 +83,7 @@ class Source:
         require("log", "sqlalchemy", "alembic")
         from remand.records.log import read_log
 
-        return read_log(str(self.data))
+        return read_log(str(self.data), self.selection)
 
 
 def rows_of_table(data: Any) -> Iterable[Any]:
