@@ -31,7 +31,7 @@ class Source:
     sheet: str | None = None
     encoding: str | None = None
     turns: Literal["all", "last"] = "all"  # which of the assistant's turns in `messages` are judged
-    selection: Selection = Selection()  # which verdicts of a log are read
+    selection: Selection = field(default_factory=Selection)  # which verdicts of a log are read
 
     def __post_init__(self) -> None:
         if self.turns not in ("all", "last"):
