@@ -64,3 +64,19 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical}
             exp_annotations: {summary: A judge is not answering., description: *no_score}
+
+  - name: nobody answers the queue of approvals, which two replicas report
+    interval: 1m
+    input_series:
+      - {series: 'remand_approvals_oldest_seconds{instance="a"}', values: 0+60x70 0x10}
+      - {series: 'remand_approvals_oldest_seconds{instance="b"}', values: 0+60x70 0x10}
+    alert_rule_test:
+      - {eval_time: 59m, alertname: RemandApprovalsUnanswered, exp_alerts: []}
+      - eval_time: 68m
+        alertname: RemandApprovalsUnanswered
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: A call has waited over an hour for approval.
+              description: Answer it on the dashboard's Approvals page, before it expires.
+      - {eval_time: 75m, alertname: RemandApprovalsUnanswered, exp_alerts: []}

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import itertools
 import json
 import random
 
@@ -12,7 +13,8 @@ import wire
 from loopback import Raw
 from serving import eventually, sql
 
-from remand import Approve, Chain, Fallback, Guard, NoPII, Redact, Rejected, Retry
+from remand import Approve, Chain, Fallback, Guard, NoInjection, NoPII, Redact, Rejected, Retry
+from remand.records.approvals import Approvals
 from remand.records.log import VerdictLog
 from remand.server.app import create_app
 from remand.server.upstream import Upstream
@@ -39,24 +41,49 @@ class Trial:
     def __init__(self, seed, raise_at=None):
         self.draw = random.Random(seed)
         self.raise_at, self.waits = raise_at, 0
+        self.to_cancel = None  # a task to cancel at that turn instead
         self.entries, self.got = [], []
         actions = [Redact(), Retry(1), Approve(self.approve), Fallback(self.fallback)]
         self.actions = self.draw.sample(actions, self.draw.randint(0, 4))
         self.checks = ["The reply is polite", NoPII(on=["input", "output", "tools"])]
         self.guard = Guard(self.checks, FakeJudge(self.judge), on_fail=self.actions, record=self)
+        self.question = "Figs?"
+
+    def with_queue_and_head_start(self, database):
+        """Under a guard that restores masks, asks through the log and screens in parallel."""
+        self.database, self.store_text = database, True
+        self.question = "Figs for pat.lee@orchard-mail.com?"
+        asks = Approve(wait=0.001, checks=["criterion"])
+        self.guard = Guard(
+            [*self.checks, NoInjection(on="input")],
+            FakeJudge(self.judge),
+            on_fail=[Redact(restore=True, checks=["no_pii"]), *self.actions[:1], asks, *self.actions[1:]],
+            record=self,
+            parallel_screening=True,
+        )
+        return self
+
+    @property
+    def messages(self):
+        return [{"role": "user", "content": self.question}]
 
     def write(self, entry):
         self.entries.append(entry)
 
-    async def wait(self):
+    def step(self):
         self.waits += 1
-        if self.waits == self.raise_at:
+        if self.waits == self.raise_at and self.to_cancel:
+            self.to_cancel.get_loop().call_soon_threadsafe(self.to_cancel.cancel)
+        elif self.waits == self.raise_at:
             raise Broke
+
+    async def wait(self):
+        self.step()
         await asyncio.sleep(0)
 
     async def judge(self, case, check):
         await self.wait()
-        return 10 if "idiot" in case.text else 90
+        return 10 if "idiot" in case.text and check.name == "criterion" else 90
 
     async def approve(self, case, verdict):
         await self.wait()
@@ -105,7 +132,7 @@ class Trial:
 
 
 async def protect(trial, leave_after):
-    trial.got.append(await trial.guard.protect(trial.answer)("Figs?"))
+    trial.got.append(await trial.guard.protect(trial.answer)(trial.question))
 
 
 async def tool(trial, leave_after):
@@ -138,12 +165,14 @@ async def held_stream(trial, leave_after):
 
 
 async def wrapped(trial, leave_after):
-    reply = await trial.client().chat.completions.create(model="m", messages=ASKED)
+    reply = await trial.client().chat.completions.create(model="m", messages=trial.messages)
     trial.got.append(reply.choices[0].message.content)
 
 
 async def wrapped_stream(trial, leave_after):
-    async with await trial.client().chat.completions.create(model="m", messages=ASKED, stream=True) as chunks:
+    async with await trial.client().chat.completions.create(
+        model="m", messages=trial.messages, stream=True
+    ) as chunks:
         if leave_after == 0:
             return
         async for chunk in chunks:
@@ -189,6 +218,24 @@ async def test_a_request_that_is_cancelled_at_any_await_is_on_record(way):
             if not was_running or turns == 60:
                 break
     assert "cancelled" in endings
+
+
+@pytest.mark.parametrize("way", [protect, tool, wrapped, wrapped_stream])
+async def test_a_request_that_waits_for_the_queue_or_starts_early_is_on_record(way, tmp_path, monkeypatch):
+    database, endings = VerdictLog(f"sqlite:///{tmp_path}/log.db").database, set()
+    find = Approvals.find
+    for seed, is_cancelled in itertools.product(SEEDS, [False, True]):
+        for stop_at in itertools.count(1):
+            trial = Trial(seed).with_queue_and_head_start(database)
+            task = asyncio.create_task(way(trial, None))
+            trial.raise_at, trial.to_cancel = stop_at, task if is_cancelled else None
+            monkeypatch.setattr(Approvals, "find", lambda *args, trial=trial: trial.step() or find(*args))
+            with contextlib.suppress(*ENDS_IT):
+                await task
+            endings.add(trial.assert_on_record().ending)
+            if trial.waits < stop_at:
+                break
+    assert {"waiting", "error", "cancelled"} <= endings
 
 
 @pytest.mark.parametrize("way", [stream, wrapped_stream])

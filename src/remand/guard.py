@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar, cast, overload
 from remand.case import Case
 from remand.checks.base import DEFAULT_THRESHOLD, Check
 from remand.errors import ConfigError
+from remand.flow import late_reasons
 from remand.flow.actions import Action, OnFail, Recheck, actions_from, enforcement
 from remand.flow.base import BaseGuard
 from remand.flow.caller import PlainCaller
@@ -189,7 +190,7 @@ class Guard(BaseGuard):
 
     def flush(self, timeout: float | None = None) -> bool:
         """Wait until background verdicts are made and all are in the log. False if that fell short."""
-        waiting = (self.watcher, self._shadowing, self.checker.recorder)
+        waiting = (self.watcher, self._shadowing, late_reasons, self.checker.recorder)
         flushed = [each.flush(timeout) for each in waiting if each is not None and hasattr(each, "flush")]
         return all(flushed)
 
@@ -278,7 +279,8 @@ class Guard(BaseGuard):
         with tagged(evidence.pop("tags", None)):
             with self.recording_errors():
                 case = Case(**evidence)
-            flow = self.flow(case, on_fail=actions, caller=PlainCaller(case, can_mask_request=False))
+            caller = PlainCaller(case, can_mask_request=False)
+            flow = self.flow(case, on_fail=actions, caller=caller, shows_reasons=False)
         return guarded(flow, chunks, hold)
 
     def wrap(

@@ -51,7 +51,7 @@ class Request:
         with parsing("request", CaseError):
             body = self.api.rewrite(self._complete, redactions.apply)
             sent = self._read(body)
-        if any(redactions.apply(text) != text for text in sent.replace(tool_specs=()).every_text()):
+        if redactions.are_missing_in(sent.replace(tool_specs=())):
             raise CaseError("the request holds text that must be masked, in a place where it can't be")
         documents = Case(context=self._documents).map(redactions.apply).context
         self.body, self.evidence, self._redactions = body, sent.with_context(documents), redactions

@@ -23,7 +23,7 @@ from remand.flow.actions import (
     Rewind,
 )
 from remand.flow.approval import Approver, call_user_function
-from remand.flow.caller import Caller, ChainStep
+from remand.flow.caller import Caller, ChainStep, ToolCaller
 from remand.flow.draft import Draft
 from remand.flow.effects import Scope
 from remand.flow.inbound import Inbound
@@ -62,7 +62,9 @@ class Acting:
     _approver: Approver = field(init=False)
 
     def __post_init__(self) -> None:
-        self._approver = Approver(self.actions, self.judging, self.record)
+        self._approver = Approver(
+            self.actions, self.judging, self.record, isinstance(self.caller, ToolCaller)
+        )
 
     async def draft(self, case: Case, judged: Verdict | None = None) -> Draft:
         """A new output with its verdict."""
@@ -105,7 +107,7 @@ class Acting:
     async def _applies(self, index: int, draft: Draft) -> bool:
         action = self.actions[index]
         is_used_up = isinstance(action, Counted) and self.taken[index] >= action.n
-        if is_used_up or index in draft.tried or self._approver.rules_out(action):
+        if is_used_up or index in draft.tried or self._approver.rules_out(action, draft):
             return False
         if not action.fits(draft.verdict):
             return False

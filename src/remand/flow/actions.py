@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar, TypeGuard
 
@@ -197,6 +197,15 @@ def check_names(actions: Sequence[Action], checks: Sequence[Check]) -> None:
         for name in items(action.checks):
             if name not in known:
                 raise unknown(f"check in `checks` of {action.kind}", name, known)
+
+
+def reads_reasons(actions: Sequence[Action], taken: Mapping[int, int]) -> bool:
+    """False if a failure would go straight to a fixed fallback. `taken` counts each action, by its index."""
+    for index, action in enumerate(actions):
+        if not (isinstance(action, Counted) and taken.get(index, 0) >= action.n):
+            is_unconditional = action.when is None and action.checks is None
+            return not (isinstance(action, Fallback) and is_unconditional and not callable(action.value))
+    return True  # `Rejected` has the verdict
 
 
 def restores(action: Action) -> TypeGuard[Redact]:

@@ -27,7 +27,8 @@ _WORDS = {"yes": True, "y": True, "no": False, "n": False}
 
 async def call_user_function(function: Callable[..., Any], wait: Wait, *args: Any) -> Any:
     """It may wait for a model or a person, so it must not hold up a loop that verdicts share."""
-    result = function(*args) if wait is blocking else await in_thread(function, *args)
+    stays_here = wait is blocking or inspect.iscoroutinefunction(function)
+    result = function(*args) if stays_here else await in_thread(function, *args)
     return await wait(_awaited(result)) if inspect.isawaitable(result) else result
 
 
@@ -38,10 +39,13 @@ async def _awaited(result: Any) -> Any:
 class Approver:
     """Asks for the approvals of one request."""
 
-    def __init__(self, actions: Sequence[Action], judging: Judging, record: RequestRecord) -> None:
+    def __init__(
+        self, actions: Sequence[Action], judging: Judging, record: RequestRecord, is_tool: bool
+    ) -> None:
         self._actions = actions
         self._judging = judging
         self._record = record
+        self._is_tool = is_tool
         self._got_no_yes = False  # from the queue
 
     @cached_property
@@ -49,7 +53,7 @@ class Approver:
         require_log(self._actions, self._judging.checker.recorder)
         from remand.flow.approval_queue import ApprovalQueue  # it needs the extra of the log
 
-        return ApprovalQueue(self._judging)
+        return ApprovalQueue(self._judging, self._is_tool)
 
     async def order_of_actions(self, draft: Draft) -> list[int]:
         """Their indexes. What is in the queue already goes there first, or a retry could take its place."""
@@ -60,9 +64,12 @@ class Approver:
             return [*asking, *(index for index in indexes if index not in asking)]
         return indexes
 
-    def rules_out(self, action: Action) -> bool:
+    def rules_out(self, action: Action, draft: Draft) -> bool:
         """Once the queue has a call, no other way may release it or one like it, which could pay twice."""
-        return self._got_no_yes and not isinstance(action, Fallback | Redact)
+        is_harmless = isinstance(action, Fallback) or (
+            isinstance(action, Redact) and not draft.case.own_calls
+        )
+        return self._got_no_yes and not is_harmless
 
     async def approves(self, action: Approve, draft: Draft) -> bool:
         """Ask, and note the answer on the draft."""

@@ -33,8 +33,9 @@ logger = logging.getLogger("remand")
 class ApprovalQueue:
     """The queue, as one request sees it."""
 
-    def __init__(self, judging: Judging) -> None:
+    def __init__(self, judging: Judging, is_tool: bool) -> None:
         self._judging = judging
+        self._is_tool = is_tool
         self._log = cast(
             VerdictLog, judging.checker.recorder
         )  # or the gateway's recorder, which stands for it
@@ -52,6 +53,10 @@ class ApprovalQueue:
         """A yes uses the approvals up, so the draft must then be released."""
         deadline = time.monotonic() + action.wait
         subjects = await at_fault(subjects_of(draft, self._judging), draft, self._judging)
+        conversation, calls = self._judging.conversation, [each.same_call for each in subjects if each.call]
+        # The same guard may have released this call to the agent just now, and used its approval up.
+        if self._is_tool and calls and (approver := conversation.take_released(calls[0])) is not None:
+            return Answer(True, approver or None)
         try:
             while True:
                 standings = await self._call(self._find_or_add, action, draft, subjects)
@@ -60,6 +65,8 @@ class ApprovalQueue:
                 approved = [each for each in standings.values() if each.state == "approved"]
                 if len(approved) == len(subjects):
                     if await self._use(standings):
+                        if not self._is_tool:
+                            conversation.note_released(calls, _names(approved) or "")
                         return Answer(True, _names(approved))
                 elif (left := deadline - time.monotonic()) > 0:
                     await self._judging.wait(asyncio.sleep(min(left, POLL_SECONDS)))

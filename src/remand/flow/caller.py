@@ -49,6 +49,10 @@ class PlainCaller:
         return case.own_calls
 
 
+class ToolCaller(PlainCaller):
+    """A guarded tool, which runs the call itself."""
+
+
 class ChainStep(Protocol):
     """What a chain adds to the flow of one of its steps."""
 

@@ -22,6 +22,7 @@ from remand.checks.fingerprints import criteria_fingerprint
 from remand.checks.masking import Mask
 from remand.errors import ConfigError
 from remand.flow.check_list import named_checks
+from remand.flow.late_reasons import ExplainsLater, Unexplained, report_and_explain, score_only
 from remand.flow.masking import Masking
 from remand.flow.memory import Memory
 from remand.flow.offload import off_the_loop
@@ -30,7 +31,7 @@ from remand.judges import base as judges
 from remand.judges.cascade import as_judge
 from remand.judges.names import JudgeLike
 from remand.records.entry import Entry, Recorder
-from remand.records.reporting import report
+from remand.records.reporting import keeps_text, report
 from remand.runtime.loop import Wait, awaiting, start_thread
 from remand.runtime.process import PerProcess
 from remand.tagging import current_tags
@@ -38,6 +39,8 @@ from remand.verdict import Finding, Verdict
 
 if TYPE_CHECKING:
     from remand.judges.lessons import Lessons
+
+Consult = Callable[[Any, Case, Sequence[Question], Budget], Awaitable[list[Finding]]]  # asks a judge
 
 
 @dataclass
@@ -131,11 +134,15 @@ class Checker:
         *,
         masking: Masking | None = None,
         has_output: bool = True,
+        owed: Sequence[Unexplained] = (),
         **details: Any,
     ) -> None:
-        """Put a verdict on record. `details` are fields of `Entry`."""
+        """Put a verdict on record. `details` are fields of `Entry`, and `owed` the reasons to add later."""
         entry = self.entry(case, verdict, masking or Masking(self.sensitive), **details)
-        report(entry, self.recorder)
+        if owed and keeps_text(entry, self.recorder):
+            report_and_explain(entry, self.recorder, owed, self.timeout)
+        else:
+            report(entry, self.recorder)
         if self.shadow and has_output:
             self.shadow(entry, self.recorder)
 
@@ -164,11 +171,13 @@ class Checker:
         screened: ScreeningCache | None = None,
         explain: bool | None = None,
         meanwhile: Callable[[], None] | None = None,
+        owed: list[Unexplained] | None = None,
     ) -> Verdict:
         """Judge by `checks` (all of them by default). Unless `exhaustive`, a failed rule ends it unpaid.
 
         Inputs and passages that `screened` knows are not sent again, and it learns the new ones. `meanwhile`
-        is called just before the judge is asked, if all else has passed.
+        is called just before the judge is asked, if all else has passed. With `owed`, the verdict does not
+        wait for reasons that take another call; they are noted there.
         """
         started = time.perf_counter()
         checks = self.checks if checks is None else checks
@@ -191,10 +200,11 @@ class Checker:
                 if meanwhile and all(finding.outcome == "pass" for finding in found.values()):
                     meanwhile()
                 asked = _explained(done.plan.checks, self.explain if explain is None else explain)
-                answers = await wait(self._ask(done.plan.case, asked, budget))
+                consult = self._consulting(done.mask, owed)
+                answers = await wait(self._ask(done.plan.case, asked, budget, consult))
                 found |= {finding.check: done.mask.to_original(finding) for finding in answers}
                 if screened:
-                    screened.remember(done.plan, answers)
+                    _remember(screened, done.plan, answers, owed or ())
         return Verdict(
             tuple(found[check.name] for check in checks if check.name in found),
             budget.usage,
@@ -203,7 +213,12 @@ class Checker:
             tags=current_tags(),
         )
 
-    async def _ask(self, case: Case, checks: list[Check], budget: Budget) -> list[Finding]:
+    def _consulting(self, mask: Mask, owed: list[Unexplained] | None) -> Consult:
+        if owed is not None and isinstance(self.judge, ExplainsLater):
+            return partial(score_only, mask=mask, owed=owed)
+        return judges.consult
+
+    async def _ask(self, case: Case, checks: list[Check], budget: Budget, consult: Consult) -> list[Finding]:
         if not self._loaded.value.issuperset(map(type, checks)):
             await self._load(checks)
         budget.deadline = time.monotonic() + self.timeout  # the judge's time starts when it is asked
@@ -220,7 +235,7 @@ class Checker:
             (case, [each for each in others if each.needs_reference]),
         ):
             if self.judge and asked:
-                calls.append(judges.consult(self.judge, shown, asked, budget))
+                calls.append(consult(self.judge, shown, asked, budget))
         if len(calls) == 1:
             return await calls[0]
         return [finding for findings in await asyncio.gather(*calls) for finding in findings]
@@ -253,6 +268,15 @@ def _with_asides_read(case: Case, checks: Sequence[Check]) -> Case:
     if not case.asides:
         return case
     return case.with_asides(aside for aside in case.asides if any(check.part_with(aside) for check in checks))
+
+
+def _remember(
+    screened: ScreeningCache, plan: Plan, answers: list[Finding], owed: Sequence[Unexplained]
+) -> None:
+    """Keep the answers now, and again once they have their reasons."""
+    screened.remember(plan, answers)
+    for each in owed:
+        each.remember = lambda explained: screened.remember(plan, [*answers, *explained])
 
 
 def _explained(checks: list[Check], explain: bool) -> list[Check]:

@@ -11,7 +11,7 @@ from typing import Any, Self
 from remand.case import Case
 from remand.checks.base import Check, RuleCheck
 from remand.flow.acting import Acting, NoNewOutput, Produce
-from remand.flow.actions import Action, require_log
+from remand.flow.actions import Action, reads_reasons, require_log
 from remand.flow.caller import Caller, ChainStep, PlainCaller
 from remand.flow.check_list import narrowed
 from remand.flow.checker import Checker
@@ -27,6 +27,7 @@ from remand.flow.redaction import Redactions
 from remand.flow.replay import Journal
 from remand.flow.run import Attempt, Run
 from remand.records.entry import Withheld
+from remand.records.reporting import takes_late_reasons
 from remand.runtime.loop import Wait, awaiting
 from remand.verdict import Rejected, Usage, Verdict
 
@@ -39,7 +40,8 @@ class Flow:
     `evidence` is what is known before the output, and `wait` is `blocking` where a sync caller drives the
     flow. `checks` replaces the guard's own, and `masking` is that of an enclosing call. `recalls_evidence`
     is for one of several calls on the same input and context. Without `can_restore`, as for a caller that
-    can't change a reply, every mask is a plain one.
+    can't change a reply, every mask is a plain one. Without `shows_reasons`, a fallback does not wait for
+    them.
 
     The request is put on record when the outermost `with flow` ends. `run`, `screen` and `settle` are such
     blocks themselves, so a caller needs its own only to cover what it does between them.
@@ -59,6 +61,7 @@ class Flow:
         step: ChainStep | None = None,
         recalls_evidence: bool = False,
         can_restore: bool = True,
+        shows_reasons: bool = True,
     ) -> None:
         self.actions = actions
         self.checks = checker.checks if checks is None else checks
@@ -69,7 +72,7 @@ class Flow:
         self._caller = caller or PlainCaller(evidence)
         self._step = step
         self._judging = Judging(checker, evidence, wait, self.masking, self.journal, recalls_evidence)
-        self._record = RequestRecord(checker, self.masking, self.journal, self._place)
+        self._record = RequestRecord(self._judging, self._place)
         self._inbound = Inbound(
             self._judging, self.checks, actions, self._caller, self._record.withheld, can_restore
         )
@@ -86,6 +89,8 @@ class Flow:
             self._caller,
             step,
         )
+        if not shows_reasons and takes_late_reasons(checker.recorder):
+            self._judging.needs_reasons = partial(reads_reasons, actions, self._acting.taken)
 
     @property
     def evidence(self) -> Case:

@@ -14,7 +14,8 @@ from remand.checks.base import Check
 from remand.errors import ConfigError
 from remand.flow.actions import Action, restores
 from remand.flow.base import BaseGuard
-from remand.flow.caller import PlainCaller
+from remand.flow.blocked_calls import settle_call
+from remand.flow.caller import PlainCaller, ToolCaller
 from remand.flow.effects import enclosing_scope, note_exists, note_side_effect, stop_if_too_early
 from remand.flow.masking import Masking
 from remand.flow.monitor import Watcher
@@ -80,7 +81,9 @@ class Guarded:
         self.given = {field: value for field, value in given.items() if value is not None}
         self.signature = self.visible = inspect.signature(function)
 
-    async def run(self, wait: Wait, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Run:
+    async def run(
+        self, wait: Wait, args: tuple[Any, ...], kwargs: dict[str, Any], *, shows_reasons: bool = True
+    ) -> Run:
         raise NotImplementedError
 
     def arguments(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
@@ -105,10 +108,10 @@ class Guarded:
             return await self.run(awaiting, args, kwargs)
 
         def call_sync(*args: Any, **kwargs: Any) -> Any:
-            return run_sync(*args, **kwargs).output
+            return drive(self.run(blocking, args, kwargs, shows_reasons=False)).output
 
         async def call_async(*args: Any, **kwargs: Any) -> Any:
-            return (await run_async(*args, **kwargs)).output
+            return (await self.run(awaiting, args, kwargs, shows_reasons=False)).output
 
         call: Any = functools.update_wrapper(call_async if self.is_async else call_sync, self.function)
         call.run = run_async if self.is_async else run_sync
@@ -155,7 +158,9 @@ class Protected(Guarded):
             parameters=[p for p in parameters.values() if p.name != "feedback"]
         )
 
-    async def run(self, wait: Wait, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Run:
+    async def run(
+        self, wait: Wait, args: tuple[Any, ...], kwargs: dict[str, Any], *, shows_reasons: bool = True
+    ) -> Run:
         self.arguments(args, kwargs)  # a wrong call is the caller's error, whatever the guard does
         with self.guard.recording_errors():
             call = _Invocation(await self.evidence_of_call(wait, args, kwargs), self, wait, args, kwargs)
@@ -163,7 +168,9 @@ class Protected(Guarded):
         if masking and any(map(restores, self.guard.on_fail if self.on_fail is None else self.on_fail)):
             # It puts back only its own values, since its caller may be one that must not have the others.
             masking = dataclasses.replace(masking, placeholders=Placeholders())
-        flow = self.guard.flow(call.evidence, wait, self.on_fail, caller=call, masking=masking)
+        flow = self.guard.flow(
+            call.evidence, wait, self.on_fail, caller=call, masking=masking, shows_reasons=shows_reasons
+        )
 
         async def produce(reasons: str | None) -> Case:
             return case_of(await self._call(self.arguments(*call.masked), reasons), flow.evidence)
@@ -214,11 +221,13 @@ class Tool(Guarded):
         note_exists("tool")
         return super().decorated()
 
-    async def run(self, wait: Wait, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Run:
+    async def run(
+        self, wait: Wait, args: tuple[Any, ...], kwargs: dict[str, Any], *, shows_reasons: bool = True
+    ) -> Run:
         self.arguments(args, kwargs)  # a wrong call is the caller's error, whatever the guard does
         if not self.pure:
             stop_if_too_early()  # or an approval would be used up on a call that does not run
-        result = await self._settle(wait, args, kwargs)
+        result = await self._settle(wait, args, kwargs, shows_reasons)
         if result.ending != "fallback":
             if not self.pure:
                 note_side_effect()
@@ -229,7 +238,9 @@ class Tool(Guarded):
             result.output = await returned if self.is_async else returned
         return result
 
-    async def _settle(self, wait: Wait, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Run:
+    async def _settle(
+        self, wait: Wait, args: tuple[Any, ...], kwargs: dict[str, Any], shows_reasons: bool
+    ) -> Run:
         """Judge the call, with every check reading its arguments."""
         scope = enclosing_scope()
         with self.guard.recording_errors():
@@ -244,17 +255,21 @@ class Tool(Guarded):
             evidence,
             wait,
             self.on_fail,
+            caller=ToolCaller(evidence),
             checks=[_reading_the_call(check) for check in self.guard.checker.checks],
             masking=_enclosing_masking(),
             recalls_evidence=scope is not None,
+            shows_reasons=shows_reasons,
         )
-        return await flow.settle(case)
+        return await settle_call(flow.settle, case, self.guard.checker.memory)
 
 
 class WatchedFunction(Protected):
     """Under a monitor: the function runs first, and nothing that the monitor does can raise."""
 
-    async def run(self, wait: Wait, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Run:
+    async def run(
+        self, wait: Wait, args: tuple[Any, ...], kwargs: dict[str, Any], *, shows_reasons: bool = True
+    ) -> Run:
         result = await self._call(self.arguments(args, kwargs), None)
         with _watcher_of(self.guard).never_raising():
             evidence = await self.evidence_of_call(wait, args, kwargs)
@@ -263,9 +278,11 @@ class WatchedFunction(Protected):
 
 
 class WatchedTool(Tool):
-    async def _settle(self, wait: Wait, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Run:
+    async def _settle(
+        self, wait: Wait, args: tuple[Any, ...], kwargs: dict[str, Any], shows_reasons: bool
+    ) -> Run:
         with _watcher_of(self.guard).never_raising():
-            return await super()._settle(wait, args, kwargs)
+            return await super()._settle(wait, args, kwargs, shows_reasons)
         return Run(ending="watch")
 
 

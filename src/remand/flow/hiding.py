@@ -11,7 +11,8 @@ from remand.case import Case, Part, SensitiveValue
 from remand.checks.base import SensitiveRule
 from remand.checks.known_values import Match
 from remand.checks.masking import Mask
-from remand.flow.placeholders import PLACEHOLDER, TYPED, Placeholders
+from remand.flow.masking import Masking
+from remand.flow.placeholders import PLACEHOLDER, TYPED
 from remand.flow.redaction import Redactions
 from remand.records.entry import Withheld
 from remand.text.json_text import JsonValues
@@ -36,15 +37,17 @@ class _Found(NamedTuple):
 class Hiding:
     """Numbers every value that the rules find in a request. `hide` then puts some of them out of sight."""
 
-    def __init__(self, rules: Sequence[SensitiveRule], case: Case, placeholders: Placeholders) -> None:
+    def __init__(self, rules: Sequence[SensitiveRule], case: Case, masking: Masking) -> None:
         self._rules = rules
-        self._placeholders = placeholders
+        self._placeholders = masking.placeholders
         self._found: list[_Found] = []
         self._typed: dict[str, list[Span]] = {}
-        mask = Mask(rules, case)
+        # Every rule searches, since what one takes for an address may hold what another calls a secret.
+        self._mask = Mask(masking.rules, masking.with_known_values(case))
+        masking.add_values(self._mask.values)
         for each in _in_order(case):
             self._note_typed(each)
-            self._note_values(each, mask.matches(each.text))
+            self._note_values(each, self._mask.matches(each.text))
 
     def _note_typed(self, each: _Text) -> None:
         """A placeholder that someone typed must not stand for a value, so it is hidden as a value is."""
@@ -78,9 +81,8 @@ class Hiding:
         self._found = [found for found in self._found if found.value.value not in values]
         spans, self._typed = self._typed, {}
         written = {text[start:end]: text[start:end] for text in spans for start, end in spans[text]}
-        mask = Mask(self._rules, case)
         for text in dict.fromkeys(case.every_text()):
-            for span, value, _ in _values_in(text, mask.matches(text)):
+            for span, value, _ in _values_in(text, self._mask.matches(text)):
                 if value.value in values:
                     spans.setdefault(text, []).append(span)
                     written[value.written] = value.value

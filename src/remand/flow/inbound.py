@@ -60,10 +60,10 @@ class Inbound:
         ]
         if not rules or not self._caller.can_mask_request:
             return
-        case, placeholders = self.evidence, self._judging.masking.placeholders
+        case, masking = self.evidence, self._judging.masking
         named = (action.restore for action in self.restoring if isinstance(action.restore, tuple))
-        placeholders.secret_tools = [tool for tools in named for tool in tools]
-        self._hiding = await off_the_loop(case, self._judging.wait, Hiding, rules, case, placeholders)
+        masking.placeholders.secret_tools = [tool for tools in named for tool in tools]
+        self._hiding = await off_the_loop(case, self._judging.wait, Hiding, rules, case, masking)
         if self._hiding.has_values(earlier=True):
             await self._hide(earlier=True)
 
@@ -79,7 +79,6 @@ class Inbound:
     async def _hide(self, *, earlier: bool, rules: Collection[str] | None = None) -> None:
         assert self._hiding
         case, masking, wait = self.evidence, self._judging.masking, self._judging.wait
-        await masking.learn(case, wait)
         hide = partial(self._hiding.hide, case, masking.redactions, earlier=earlier, rules=rules)
         masking.redactions, withheld = await off_the_loop(case, wait, hide)
         self._withheld += withheld
@@ -150,7 +149,7 @@ class Inbound:
         """End the screening. Raises if the model would get a message that had to be masked."""
         if redactions := self._judging.masking.redactions:
             messages = Case(input=self.evidence.question, history=self.evidence.messages)
-            if any(redactions.apply(text) != text for text in messages.every_text()):
+            if redactions.are_missing_in(messages):
                 raise CaseError(
                     "the history holds text that must be masked, in a place where it can't be; "
                     "pass it in the call's arguments, as lists and dicts"

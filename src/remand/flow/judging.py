@@ -13,6 +13,7 @@ from remand.flow.actions import Recheck
 from remand.flow.check_list import narrowed
 from remand.flow.checker import Checker
 from remand.flow.draft import Draft
+from remand.flow.late_reasons import Unexplained
 from remand.flow.masking import Masking
 from remand.flow.repair import amended, recheckable, rechecked, with_cost_of
 from remand.flow.replay import Journal
@@ -40,6 +41,8 @@ class Judging:
         self.conversation = checker.memory.of(evidence, self.tags)
         self.unreported = Verdict(())
         self.journal = journal
+        self.needs_reasons: Callable[[], bool] = lambda: True  # whether anything but the log would read them
+        self.owed: dict[str, list[Unexplained]] = {}  # by the id of the verdict that lacks them
         self._recalls_evidence = recalls_evidence
         if checker.sensitive:
             masking.add_values(self.conversation.withheld_values())
@@ -52,8 +55,13 @@ class Judging:
         return await self.journal.verdict(case, checks, ask)
 
     async def _ask(self, checker: Checker, case: Case, checks: Sequence[Check], **options: Any) -> Verdict:
+        owed: list[Unexplained] | None = None if self.needs_reasons() else []
         with tags(self.tags):  # a rule may read them, and a stream is judged outside its caller's block
-            verdict = await checker.verdict(case, checks, wait=self.wait, masking=self.masking, **options)
+            verdict = await checker.verdict(
+                case, checks, wait=self.wait, masking=self.masking, owed=owed, **options
+            )
+        if owed:
+            self.owed[verdict.id] = owed
         return replace(verdict, tags=self.tags)
 
     async def preview(self, case: Case, checks: Sequence[Check]) -> Verdict:

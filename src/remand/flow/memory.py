@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import hashlib
 import os
+import time
 from collections.abc import Iterable, Mapping
 from functools import cached_property
 from itertools import groupby
@@ -21,6 +22,7 @@ from remand.runtime.recent import Recent, digest
 
 MAX_ENTRIES = 20_000
 MAX_VALUES = 100  # for one input
+SECONDS_TO_RUN = 300  # for a released call to reach its tool
 MAX_REASONING = 4_000  # two for each call whose reasoning was withheld
 
 
@@ -31,6 +33,8 @@ class Memory:
         self.screened = ScreeningCache()
         self.approved: Recent[bool] = Recent(MAX_ENTRIES)
         self.withheld: Recent[tuple[SensitiveValue, ...]] = Recent(MAX_ENTRIES)
+        self.blocked: Recent[bool] = Recent(MAX_ENTRIES)  # see blocked_calls.py
+        self.released: Recent[list[tuple[float, str]]] = Recent(MAX_ENTRIES)  # each time, and its approver
         self.runs: Recent[str] = Recent(MAX_ENTRIES)
         self.reasoning: Recent[Any] = Recent(MAX_REASONING)
         self.stored_turns: Recent[Any] = Recent(MAX_REASONING)  # see clients/stored_turns.py
@@ -130,6 +134,22 @@ class Conversation:
         """The values that were held back in this conversation's earlier turns."""
         keys = [key for keys in self._keys.values() for key in keys] if self.case.messages else []
         return [value for key in keys for value in self._memory.withheld.get(key) or ()]
+
+    # Approved calls, on their way from the model to a guarded tool
+
+    def note_released(self, calls: Iterable[str], approver: str) -> None:
+        for call in calls:
+            releases = self._memory.released.get(*self.owner, call) or []
+            releases.append((time.monotonic(), approver))
+            self._memory.released.put(*self.owner, call, value=releases)
+
+    def take_released(self, call: str) -> str | None:
+        """The approver of this call, if it was released a moment ago and has not run since."""
+        try:
+            released_at, approver = (self._memory.released.get(*self.owner, call) or []).pop()
+        except IndexError:
+            return None
+        return approver if time.monotonic() - released_at < SECONDS_TO_RUN else None
 
     # An agent's run
 

@@ -9,11 +9,9 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from remand.case import Case
-from remand.flow.checker import Checker
 from remand.flow.draft import Draft
 from remand.flow.journal import is_pause
-from remand.flow.masking import Masking
-from remand.flow.replay import Journal
+from remand.flow.judging import Judging
 from remand.records.entry import ReplyEnding, Withheld
 from remand.verdict import Usage, Verdict
 
@@ -61,15 +59,12 @@ class RequestRecord:
     `place` gives the fields that say where a case stands in a run.
     """
 
-    def __init__(
-        self, checker: Checker, masking: Masking, journal: Journal, place: Callable[[Case], Mapping[str, Any]]
-    ) -> None:
+    def __init__(self, judging: Judging, place: Callable[[Case], Mapping[str, Any]]) -> None:
         self.id = os.urandom(16).hex()
         self.withheld: list[Withheld] = []
         self._started = time.time()
-        self._checker = checker
-        self._masking = masking
-        self._journal = journal
+        self._judging = judging
+        self._journal = judging.journal
         self._place = place
         self._open: _Open | None = None
 
@@ -131,4 +126,7 @@ class RequestRecord:
 
     def _report(self, case: Case, verdict: Verdict, **details: Any) -> None:
         fields = {"request": self.id, "started": self._started, **self._place(case), **details}
-        self._checker.report(case, verdict, masking=self._masking, **fields)
+        judging = self._judging
+        judging.checker.report(
+            case, verdict, masking=judging.masking, owed=judging.owed.pop(verdict.id, ()), **fields
+        )

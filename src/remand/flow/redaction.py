@@ -10,6 +10,7 @@ from typing import Any
 
 from remand.case import Case, SensitiveValue
 from remand.checks.known_values import KnownValues
+from remand.flow.placeholders import PLACEHOLDER
 from remand.flow.structures import changed_within
 from remand.text.json_text import replace_spans
 from remand.text.spans import merged
@@ -55,6 +56,9 @@ class _Round:
             spans += [span for span, _, _ in self.values.copies(text)]
         return masked(text, spans, self.mask) if spans else text
 
+    def finds(self, text: str) -> bool:
+        return self.apply(text) != text
+
     def _spans_in(self, text: str) -> list[Span]:
         if text in self.spans:
             return list(self.spans[text])
@@ -83,6 +87,11 @@ class _NamingRound(_Round):
     """Gives each value its own placeholder."""
 
     names: Mapping[str, str]  # by the value, and by each of its spellings in `spans`
+
+    def finds(self, text: str) -> bool:
+        """A masked text may read just like one in which the placeholder was typed, so those don't count."""
+        has_value = any(not PLACEHOLDER.fullmatch(text, *span) for span in self._spans_in(text))
+        return has_value or bool(self.values and self.values.copies(text))
 
     def apply(self, text: str) -> str:
         found = [(span, "", text[span.start : span.end]) for span in self._spans_in(text)]
@@ -134,6 +143,10 @@ class Redactions:
         for each in self._rounds:
             text = each.apply(text)
         return text
+
+    def are_missing_in(self, case: Case) -> bool:
+        """Whether a masked request still holds a text that had to be masked."""
+        return any(each.finds(text) for text in case.every_text() for each in self._rounds)
 
     def apply_within(self, value: Any) -> Any:
         """`apply`, for every text in lists, tuples and dicts. Any other object stays as it is."""

@@ -33,6 +33,7 @@ class Subject:
     text: str  # of a call, its arguments
     call: ToolCall | None = None
     position: int | None = None  # of a call in its turn
+    same_call: str = ""  # a call's name and arguments, in one spelling
 
 
 def subjects_of(draft: Draft, judging: Judging) -> list[Subject]:
@@ -45,12 +46,12 @@ def subjects_of(draft: Draft, judging: Judging) -> list[Subject]:
         return [Subject("input", key.hex(), case.question)]
     real = judging.masking.placeholders.revealed(draft.case)
     subjects = []
-    copies: Counter[tuple[str, str]] = Counter()  # the same call twice in a turn needs two approvals
+    copies: Counter[str] = Counter()  # the same call twice in a turn needs two approvals
     for position, call in enumerate(real.own_calls):
-        same = (call.name, _in_one_spelling(call))
+        same = _in_one_spelling(call)
         copies[same] += 1
-        key = digest(*asker, "call", *same, str(copies[same]))
-        subjects.append(Subject("call", key.hex(), call.arguments_text, call, position))
+        key = digest(*asker, "call", same, str(copies[same]))
+        subjects.append(Subject("call", key.hex(), call.arguments_text, call, position, same))
     key = digest(*asker, "output", real.text, *(image.data for image in real.images("output")))
     return [*subjects, Subject("output", key.hex(), real.text)]
 
@@ -70,7 +71,7 @@ def _in_one_spelling(call: ToolCall) -> str:
         value = float(written)
         return int(value) if value.is_integer() else value
 
-    return json.dumps(json.loads(call.text, parse_float=number)["arguments"], sort_keys=True)
+    return json.dumps(json.loads(call.text, parse_float=number), sort_keys=True)
 
 
 async def at_fault(subjects: Sequence[Subject], draft: Draft, judging: Judging) -> list[Subject]:

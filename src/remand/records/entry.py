@@ -17,6 +17,8 @@ ReplyEnding = Literal["passed", "repaired", "allowed", "blocked", "outage", "wai
 CONVERSATION_TAG = "conversation"
 TENANT_TAG = "tenant"
 
+CAPTURE = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"  # the variable that puts texts into spans
+
 UNJUDGED = "unjudged"  # the outcome of a request that ended before it had a verdict
 
 # The fields that hold no judged text. Each is a column of the log and an attribute of the span.

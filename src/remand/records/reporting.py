@@ -12,14 +12,27 @@ from typing import TYPE_CHECKING, cast
 from remand.case import Case
 from remand.checks.masking import Mask
 from remand.errors import ConfigError, require
-from remand.records.entry import NO_LOG, Entry, Recorder, VerdictsLost
+from remand.records.entry import CAPTURE, NO_LOG, Entry, Recorder, VerdictsLost
+from remand.runtime.loop import in_thread
+from remand.verdict import Usage
 
 if TYPE_CHECKING:
     from remand.records.log import VerdictLog
 
-__all__ = ["VerdictsLost", "commit", "has_log", "recorder_for", "report", "wait_for_room"]
+__all__ = [
+    "VerdictsLost",
+    "commit",
+    "has_log",
+    "keeps_text",
+    "recorder_for",
+    "report",
+    "report_reasons",
+    "takes_late_reasons",
+    "wait_for_room",
+]
 
 ROOM_POLL_SECONDS = 0.05
+ROW_POLLS = 200  # for a row that is still in the writer's queue
 
 logger = logging.getLogger("remand")
 
@@ -66,18 +79,45 @@ def _as_log(recorder: Recorder | None) -> VerdictLog | None:
     return cast("VerdictLog", recorder) if module and isinstance(recorder, module.VerdictLog) else None
 
 
-def report(entry: Entry, recorder: Recorder | None) -> None:
-    if not entry.verdict and logger.isEnabledFor(logging.WARNING):
-        _warn(entry, entry.store_text and getattr(recorder, "store_text", True))
+def report(entry: Entry, recorder: Recorder | None, *, warns: bool = True) -> None:
+    if warns:
+        _warn(entry, recorder)
     if recorder is not None:
         recorder.write(entry)
     if "opentelemetry.trace" in sys.modules:  # otherwise nobody can be listening
         _trace(entry)
 
 
-def _warn(entry: Entry, may_quote: bool) -> None:
+def takes_late_reasons(recorder: Recorder | None) -> bool:
+    """Whether each reader of a reason can get it later. A span or the caller's own recorder can't."""
+    return (recorder is None or has_log(recorder)) and os.environ.get(CAPTURE, "false").lower() == "false"
+
+
+def keeps_text(entry: Entry, recorder: Recorder | None) -> bool:
+    return entry.store_text and getattr(recorder, "store_text", True)
+
+
+async def report_reasons(entry: Entry, recorder: Recorder | None, spent: Usage) -> None:
+    """Give the logger and the log the reasons of an entry that was reported without them."""
+    _warn(entry, recorder)
+    if recorder is None:
+        return
+    from remand.records.amending import add_reasons
+
+    if note_spending := getattr(recorder, "note_spending", None):
+        note_spending(spent)
+    for _ in range(ROW_POLLS):
+        if await in_thread(add_reasons, cast("VerdictLog", recorder).database, entry, spent):
+            return
+        await asyncio.sleep(ROOM_POLL_SECONDS)
+    logger.warning("the verdict log had no row to add a reason to [%s]", entry.verdict.id)
+
+
+def _warn(entry: Entry, recorder: Recorder | None) -> None:
     """A reason may quote the judged text, so it is shown only as far as the log would keep it."""
-    verdict = entry.verdict
+    verdict, may_quote = entry.verdict, keeps_text(entry, recorder)
+    if verdict or not logger.isEnabledFor(logging.WARNING):
+        return
     if entry.quoted or not may_quote:
         mask = Mask(entry.quoted, Case())
         reasons = [mask.text(finding.justification) if may_quote else "" for finding in verdict.findings]

@@ -15,12 +15,13 @@ from remand.case import PARTS, Case
 from remand.errors import CaseError
 from remand.records.entry import PLAIN_FIELDS, UNJUDGED, Entry
 from remand.records.masked import masked
+from remand.records.masked_faults import masked_faults
 from remand.records.search import terms, wording_id
 from remand.verdict import Verdict
 
 Row = dict[str, Any]
 
-_USAGE_COLUMNS = ("calls", "input_tokens", "output_tokens", "cached_tokens", "cost_usd")
+USAGE_COLUMNS = ("calls", "input_tokens", "output_tokens", "cached_tokens", "cost_usd")
 _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 
 
@@ -35,7 +36,7 @@ def row_for(entry: Entry, store_text: bool) -> Row:
         "outcome": entry.outcome,
         "score": None if entry.outcome == UNJUDGED else verdict.score,
         "withheld": [each._asdict() for each in entry.withheld] or None,
-        **{name: getattr(verdict.usage, name) for name in _USAGE_COLUMNS},
+        **{name: getattr(verdict.usage, name) for name in USAGE_COLUMNS},
         "time": datetime.fromtimestamp(entry.time, UTC),
         "tags": dict(verdict.tags) or None,
         "traffic": entry.shadow_of is None and not is_unchecked_step,
@@ -50,11 +51,11 @@ def row_for(entry: Entry, store_text: bool) -> Row:
         **(masked(entry) if store_text else _scores_only(entry)),
     }
     row = {name: storable(value) for name, value in row.items()}
-    return row | {"terms": terms(row)}
+    return row | {"fault_masked": bool(masked_faults(row)), "terms": terms(row)}
 
 
 def verdict_of(row: Mapping[str, Any]) -> Verdict:
-    usage = {name: row[name] for name in _USAGE_COLUMNS}
+    usage = {name: row[name] for name in USAGE_COLUMNS}
     return Verdict.from_dict({**row, "usage": usage})
 
 

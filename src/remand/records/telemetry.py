@@ -8,11 +8,10 @@ from typing import Any
 
 from opentelemetry import trace
 
-from remand.records.entry import CONVERSATION_TAG, PLAIN_FIELDS, UNJUDGED, Entry
+from remand.records.entry import CAPTURE, CONVERSATION_TAG, PLAIN_FIELDS, UNJUDGED, Entry
 from remand.verdict import Finding
 
 EVENT = "gen_ai.evaluation.result"
-CAPTURE = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
 
 _tracer = trace.get_tracer("remand")
 
