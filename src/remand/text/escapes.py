@@ -26,7 +26,8 @@ _PLUS = re.compile(r"\+")
 _FORM_FIELD = re.compile(r"(?:^|[?&#/])[\w.%\[\]-]+=")
 _FORMATTING = re.compile(
     r"[*_`~<](?:"
-    r"(?<=\*)(?<!\*\*)\*{0,2}+(?!\*)(?!(?<=\d\*)\d)"  # emphasis, but not a row of stars or a product
+    # Emphasis, but not a row of stars, a product or a power.
+    r"(?<=\*)(?<!\*\*)(?!(?<=\d\*)\*?\d|(?<=\d \*)\*? \d)\*{0,2}+(?!\*)"
     r"|(?<=_)(?<!\w_)_{0,2}+(?=\S)|(?<=[^\W_]_)_{0,2}+(?!\w)"  # emphasis, but not within a name
     r"|(?<=`)`*+|(?<=~)~"
     r"|(?<=<)(?:/?(?:a|b|code|del|em|font|i|ins|kbd|mark|s|small|span|strong|sub|sup|u|wbr)"

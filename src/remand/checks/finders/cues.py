@@ -58,9 +58,11 @@ _LOOSE = re.compile(r"\W*[.:,!?\n(-]\W*(?<!#)")  # "Help with your order: 212-55
 _PHONE_AFTER = re.compile(r"[ (-]{1,3}(?:mobile|cell|fax|phone|tel|office|home|work)\b(?! \w)", re.IGNORECASE)
 _NAMED_AFTER = re.compile(r" is (?:my|his|her|their|your|our|the)(?: \w+){1,2}")  # "is her order number"
 _NO_AMOUNT = re.compile(r"(?:\(|0\d).*|\+(?:\D*\d){10,}|\d{4}(?:\D*\d){9,}|\d{3}-\d{2,3}-\d{4}")
-_AMOUNT_BEFORE = re.compile(r"(?:[$€£₪¥₹]|\b(?:USD|EUR|GBP|ILS|NIS)) ?\Z")
+_CURRENCIES = "usd|eur|gbp|ils|nis|chf|jpy|cny|inr|brl|idr|rp|clp|vnd|huf|sek|nok|dkk|pln|czk"
+_AMOUNT_BEFORE = re.compile(rf"(?:[$€£₪¥₹₫₺₽]|\b(?i:{_CURRENCIES})) ?\Z")
 _AMOUNT_AFTER = re.compile(
-    r" ?(?:[$€£₪¥₹%]|(?:usd|eur|gbp|ils|nis|dollars|euros|shekels|bytes|[kmg]b|[kcm]m|kg|[mn]s|seconds"
+    rf" ?(?:[$€£₪¥₹₫₺₽%]|(?:{_CURRENCIES}|dollars?|euros?|pesos|reais|rupiah|francs|franken|kr|zł|shekels"
+    r"|bytes|[kmg]b|[kcm]m|kg|[mn]s|seconds"
     r"|people|users|units|points|miles|ש\"ח|שקלים)\b)(?! ?\d)",
     re.IGNORECASE,
 )
@@ -72,8 +74,17 @@ _COUNTS = re.compile(r"\b(?:calls|messages|texts|reach)\b")
 _ADDRESS_OR_VERSION = re.compile(
     r"\b(?:(?P<address>ip(?:v4)?s?|address(?:es)?|host|server|dns|gateway|router|ping|ssh|connect\w*|https?)"
     r"|versions?|ver|v|releases?d?|builds?|firmware|kernel|patch|driver|up(?:dat|grad)\w+|install\w*"
-    r"|section|clause|chapter|paragraph|\w?גרס\w+|\w?סעיף)\b"
+    r"|spec|specification|oid|identifier|section|clause|chapter|paragraph|\w?גרס\w+|\w?סעיף)\b"
 )
+_IN_THOUSANDS = re.compile(r"\d{1,3}(?:\.\d{3}){3}")
+# Much of the world writes decimals with a comma. In CSV, a row's first field and the second look the same.
+_WHOLE_PART = re.compile(r"(?:(?<![\w,.])0|(?<=[^\w,.\n])\d{1,3}(?:\.\d{3})*),\Z")
+_NEXT_FIELD = re.compile(r",\S")
+_MANTISSA = re.compile(r"\d[eE]\Z")
+# What leads up to a number in a program: an operator, a call or a list, and perhaps other numbers.
+_NUMBERS = r"[-+\d\s,.]*+"
+_OPERAND = re.compile(rf"(?:[=\[]|\w\(|[\w)] [*/%^]|[,\[(] ?\(){_NUMBERS}\Z")
+_ITEM = re.compile(rf"(?:\A|[\[(])(?=[^,]*+,){_NUMBERS}\Z")
 _VERSION_MARK = re.compile(r"(?:[A-Za-z]/|[=<>~]=|§ ?)\Z")  # Chrome/120.0.0.0, lib==1.2.3.4
 _WORD_BEFORE = re.compile(r"([^\W\d][\w.+-]*\w)[*`]* [*`(]*\Z")
 _LEADS_TO_AN_ADDRESS = {
@@ -137,11 +148,33 @@ class Cues:
         return bool(_LINK_BEFORE.search(self._text, max(0, self._start - 2 * REACH), self._start))
 
     @property
+    def in_code(self) -> bool:
+        """Whether it stands where a program has its integers, such as seeds and sizes."""
+        return (
+            bool(_OPERAND.search(self._text, max(0, self._start - REACH), self._start)) or self.among_numbers
+        )
+
+    @property
+    def among_numbers(self) -> bool:
+        """Whether it is in a list of nothing but numbers, in brackets or longer than we look back."""
+        before = self._text[max(0, self._start - REACH) : self._start]
+        listed = _ITEM.search(before)
+        return bool(listed and (listed[0][0] in "[(" or (len(before) == REACH and ", " in before)))
+
+    @property
+    def _is_a_fraction(self) -> bool:
+        text, start, end = self._text, self._start, self._end
+        follows_a_comma = _WHOLE_PART.search(text, max(0, start - 20), start) and text[start:end].isdigit()
+        return bool(follows_a_comma and not self.label and not _NEXT_FIELD.match(text, end))
+
+    @property
     def part_of_something(self) -> bool:
         """An amount, or a piece of a code such as INV-2125550134; but "SSN#" and "tel" only label it."""
         text, start, end = self._text, self._start, self._end
         if _AMOUNT_BEFORE.search(text, max(0, start - 4), start) or _AMOUNT_AFTER.match(text, end):
             return not _NO_AMOUNT.fullmatch(text, start, end)  # "212-555-0134 Ms. Lee"
+        if self._is_a_fraction or (text[start] == "+" and _MANTISSA.search(text, max(0, start - 2), start)):
+            return True
         glue = _GLUED_TO_DIGITS if text[start:end].isdigit() else _GLUED_BEFORE
         glued = text[start].isdigit() and glue.search(text, max(0, start - 3), start)
         ends_a_code = glued and self.label in (None, "other", "id")
@@ -188,7 +221,12 @@ def _cues_in_phrase(phrase: str) -> tuple[_Cue, ...]:
 
 
 def is_address(text: str, start: int, end: int) -> bool:
-    """Four dotted numbers are an IP address, unless they read as a version or a section."""
+    """Four dotted numbers are an IP address, unless they read as a version, a section or an amount."""
+    in_thousands = _IN_THOUSANDS.fullmatch(text, start, end)
+    if in_thousands and (
+        _AMOUNT_BEFORE.search(text, max(0, start - 4), start) or _AMOUNT_AFTER.match(text, end)
+    ):
+        return False
     if _VERSION_MARK.search(text, max(0, start - 2), start):
         return False
     window = _words_before(text, start)
@@ -202,7 +240,15 @@ def is_address(text: str, start: int, end: int) -> bool:
         return parts[0] >= 30 or (parts[0] == 10 and parts[1] == 0)
     if _follows_a_name(text, start) and _counts_up_like_a_version(parts):
         return False
+    if in_thousands and (Cues(text, start, end, None).label == "other" or _is_a_count(text, start, end)):
+        return False
     return parts[0] >= 10 or max(parts) >= 30 or len(set(parts)) == 1
+
+
+def _is_a_count(text: str, start: int, end: int) -> bool:
+    """Billions in running text, as in "betrug 4.119.158.121". Few addresses start with one digit."""
+    has_a_port = re.match(r"[:/]\d", text[end : end + 2])
+    return text[start + 1] == "." and not has_a_port and _follows_a_name(text, start)
 
 
 def _follows_a_name(text: str, start: int) -> bool:

@@ -14,7 +14,8 @@ from typing import Any
 import re2
 from ahocorasick_rs import BytesAhoCorasick
 
-from remand.checks.finders import passwords
+from remand.checks.finders import entries, passwords
+from remand.checks.finders.source_code import is_code
 from remand.text.normalize import FOLDED
 from remand.text.views import Hit, View
 
@@ -25,6 +26,11 @@ _REST_OF_TOKEN = re.compile(rb"(?:[\w+/=-]*[a-zA-Z0-9=])?")
 _OTHER_SCRIPT = re.compile(rb"\?\?+")  # as it is once encoded; it is no part of a password
 _NAME_BEFORE = re.compile(rb"[\w.-]*\Z")
 _CURSOR = re.compile(rb"(?i)(?:page|next|continuation)[_-]?token")  # a place in a list, which opens nothing
+_DIGEST = re.compile(rb"(?i)[_.-](?:sha\d+|md5|checksum|fingerprint)\W")  # of a key, and so no key itself
+# These rules know no shape: they take whatever follows a name such as `token`.
+_BY_NAME_ALONE = ("generic-api-key", "stated-key", "password", "quoted-password")
+_IN_A_LIST = re.compile(rb"[^=:>]*,")
+_SEVERAL_WORDS = re.compile(rb"[a-zA-Z\d][_.=-][a-zA-Z]{3}")
 # The rules read ASCII, so "the password is" in another script is put into English.
 _PASSWORD_IS = re.compile(
     r"(?:סיסמ[הא]|סיסמתך|[Пп]ароль|كلمة المرور|密[码碼]|パスワード|비밀번호)"
@@ -86,11 +92,19 @@ class _Rule:
     def _accepts(self, secret: bytes, whole: bytes) -> bool:
         if not secret or _PLACEHOLDER.search(secret) or _CURSOR.search(whole):
             return False
-        if self._settings.get("mixed") and not _RANDOM.search(secret):
+        if self.id in _BY_NAME_ALONE and _DIGEST.search(whole.partition(secret)[0]):
+            return False
+        if self._must_look_random(secret, whole) and not _RANDOM.search(secret):
             return False
         if _entropy(secret) <= self._settings.get("entropy", -1):
             return False
         return not any(p.search(whole if target == "match" else secret) for target, p in self._exceptions)
+
+    def _must_look_random(self, secret: bytes, whole: bytes) -> bool:
+        """Gitleaks' rule for any key also takes the next item in a list of words, and names of several."""
+        if self.id == "generic-api-key":
+            return bool(_IN_A_LIST.match(whole.partition(secret)[0]) or _SEVERAL_WORDS.search(secret))
+        return bool(self._settings.get("mixed"))
 
 
 def _entropy(secret: bytes) -> float:
@@ -127,15 +141,27 @@ def find(view: View) -> Iterator[Hit[tuple[str, str]]]:
         view = view.translated(FOLDED).replaced(_PASSWORD_IS, lambda _: " password: ")
     text = view.text.encode("ascii", "replace")  # one byte for each character, so offsets hold
     text = _OTHER_SCRIPT.sub(lambda run: b" " * len(run[0]), text)
-    lowered = text.lower()
-    met = {keyword for keyword, _, _ in _KEYWORDS.find_matches_as_indexes(lowered, overlapping=True)}
-    found = [(*match.span(), "private-key") for match in _PRIVATE_KEY.finditer(text)]
-    for index in sorted({index for keyword in met for index in _TRIGGERED[keyword]}):
-        found += [(start, end, RULES[index].id) for start, end in RULES[index].find(text)]
-    named = passwords.find(text.decode()) if b"pass" in lowered or b"pw" in lowered else ()
-    found += [(start, end, "password") for start, end in named if not _PLACEHOLDER.search(text[start:end])]
+    found = _found_in(text)
+    for assignment, offset in entries.as_assignments(text.decode()):
+        in_value = (hit for hit in _found_in(assignment.encode()) if hit[0] > assignment.index("="))
+        found += [(start + offset, end + offset, rule) for start, end, rule in in_value]
     reach = 0
     for start, end, rule in sorted(found, key=lambda hit: (hit[0], -hit[1], hit[2] == "generic-api-key")):
         if end > reach:
             reach = end
             yield *view.original(start, end), (rule, view.text[start:end])
+
+
+def _found_in(text: bytes) -> list[tuple[int, int, str]]:
+    lowered, decoded = text.lower(), text.decode()
+    met = {keyword for keyword, _, _ in _KEYWORDS.find_matches_as_indexes(lowered, overlapping=True)}
+    found = [(*match.span(), "private-key") for match in _PRIVATE_KEY.finditer(text)]
+    for index in sorted({index for keyword in met for index in _TRIGGERED[keyword]}):
+        found += [(start, end, RULES[index].id) for start, end in RULES[index].find(text)]
+    named = passwords.find(decoded) if b"pass" in lowered or b"pw" in lowered else ()
+    found += [(start, end, "password") for start, end in named if not _PLACEHOLDER.search(text[start:end])]
+    found = [hit for hit in found if hit[2] not in _BY_NAME_ALONE or not is_code(decoded, *hit[:2])]
+    typed = passwords.in_commands(decoded)
+    return found + [
+        (start, end, "password") for start, end in typed if not _PLACEHOLDER.search(text[start:end])
+    ]

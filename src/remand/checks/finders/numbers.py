@@ -53,12 +53,16 @@ _ISSUED = re.compile(
 )
 _SSN_LAYOUT = re.compile(r"\d{3}([ .-]| - )\d\d\1\d{4}")
 _DATE = r"(?:(?:19|20)\d\d[./-][01]?\d[./-][0-3]?\d|[0-3]?\d[./-][0-3]?\d[./-](?:19|20)?\d\d)"
+_DAY, _MONTH = r"(?:0?[1-9]|[12]\d|3[01])", r"(?:0?[1-9]|1[0-2])"
+_DAY_OF_YEAR = rf"(?:{_DAY}[./]{_MONTH}|{_MONTH}/{_DAY})"
 _TIME = r"(?:[01]?\d|2[0-4])\.?[0-5][05]"
 _EVERYDAY = re.compile(
     rf"{_DATE}(?:[ -]+(?:{_DATE}|\d\d?(?:\.\d\d)?))?"  # a date, with another or an hour
+    rf"|(?:{_DAY_OF_YEAR}|{_DAY})\.? ?[-/] ?{_DAY_OF_YEAR}(?:[./](?:19|20)?\d\d)?"  # from, to
+    rf"|\d{{1,3}} +(?:19|20)\d\d-\d\d-\d\d(?: +[\d.]+)*|\d+ \((?:19|20)\d\d"  # a numbered row's date; a page and its year
     rf"|(?:19|20)\d\d ?[ /-] ?(?:19|20)\d\d|(?!555){_TIME} ?- ?(?=\d\d\.?\d\d){_TIME}"  # years, opening hours
     r"|\d+00 ?- ?\d+00|\d+\.\d+|\d+\.\d\d?(?:[ /-]+\d+\.\d\d?)+|[1-9]\d{0,2}(?:[ .]\d{3})*[ .]000"  # amounts
-    r"|\d\d?\.\d\d?\.\d+(?:\.\d)?|214748364[78]"  # versions, and the limit of a 32-bit integer
+    r"|\d\d?\.\d\d?\.\d+(?:\.\d)?|214748364[78]|429496729[56]"  # versions, and the limits of 32-bit integers
 )
 # Lists, millions, ZIP+4 codes and dates without marks, unless a label says otherwise.
 _LIKELY_EVERYDAY = re.compile(r"[1-9]\d?(?: \d\d?)+|[1-9]\d?(?: \d{3}){2}|\d{5}-\d{4}")
@@ -191,7 +195,8 @@ def _is_ssn(digits: str) -> bool:
 def _card_or_id(text: str, start: int, written: str, digits: str, cues: Cues) -> str | None:
     if len(digits) >= 12 and luhn.is_valid(digits) and int(digits):
         is_an_order_number = written == digits and cues.harmless
-        has_an_issuer = _ISSUED.fullmatch(digits) and not is_an_order_number
+        is_a_datum = written == digits and cues.among_numbers
+        has_an_issuer = _ISSUED.fullmatch(digits) and not (is_an_order_number or is_a_datum)
         laid_out_as_a_card = _CARD_LAYOUT.fullmatch(written)
         if cues.label == "card" or (laid_out_as_a_card and (has_an_issuer or cues.point_to("card"))):
             return "card"

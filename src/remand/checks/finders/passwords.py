@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
+from remand.checks.finders import commands
 from remand.text.tables import read_columns
 
 MIN_LENGTH, MAX_LENGTH = 6, 100
@@ -46,6 +47,14 @@ def find(text: str) -> Iterator[tuple[int, int]]:
         for (start, end), _ in read_columns(text, heading).cells:
             if not text[start:end].count(" ") and _is_a_password(text[start:end], any_word=False):
                 yield start, end
+
+
+def in_commands(text: str) -> Iterator[tuple[int, int]]:
+    """Passwords after an option such as the `-p` of `docker login`."""
+    for start, end in commands.find(text):
+        password = text[start:end].rstrip(".")
+        if _is_a_password(password, any_word=True):
+            yield start, start + len(password)
 
 
 def heading(cell: str) -> str:

@@ -6,6 +6,7 @@ import ipaddress
 import re
 from collections.abc import Iterator, Sequence
 from functools import cache
+from importlib.resources import files
 
 from stdnum import iban, numdb
 
@@ -31,12 +32,20 @@ _LOCAL_BACKWARDS = re.compile(
 )
 _NOT_A_DOMAIN = re.compile(r"\dx\.(?:png|jpe?g|gif|webp|svg)\b|v?\d+\.\d+\.")  # logo@2x.png, react@1.2.0-rc.a
 _USUAL_ENDING = re.compile(r"\.(?:com|org|net|edu|gov|info|biz|example|[a-z]{2})\Z", re.IGNORECASE)
+_PRIVATE_ENDINGS = ("example", "test", "invalid", "localhost", "local", "internal", "intranet", "corp", "lan")
+# With a slip of the finger, or with the next word run on.
+_FAMILIAR_DOMAIN = re.compile(
+    r"\.(?:com|org|net\b|edu\b|gov\b|xn--|c\wm\Z|co\w\Z)|\A(?:gmail|hotmail|yahoo)\."
+)
+_MAIL_WORD = re.compile(r"(?i)mail|\b(?:write|contact|reach|send|address|cc|bcc)\b")
+_NO_REPLY = re.compile(r"(?:no|do[_.-]?not)[_.-]?reply")
 _DOI = re.compile(r"0\.(?<=(?<![\w.])10\.)\d{4,9}/[^\s\"'<>|,]+")
 _LOGIN = re.compile(r"://(?:[\w.-]*:)?\Z")  # postgres://app@db.internal
 _IPV4 = re.compile(r"\.(?<=\d\.)\d{1,3}\.\d{1,3}\.\d{1,3}(?![a-zA-Z0-9]|\.\d)", re.ASCII)
 _FIRST_OCTET = re.compile(r"(?<![a-zA-Z0-9])(?<!\d\.)\d{1,3}\Z", re.ASCII)
 _IPV6 = re.compile(r":(?:[0-9a-fA-F]{0,4}:){1,7}(?:\d{1,3}(?:\.\d{1,3}){3}|[0-9a-fA-F]{0,4})(?!\w)", re.ASCII)
 _FIRST_GROUP = re.compile(r"(?<![a-zA-Z0-9])[0-9a-fA-F]{4}\Z")
+_PREFIX_LENGTH = re.compile(r"/(\d{1,3})(?![\w/])", re.ASCII)
 _IBAN = re.compile(r"\d(?<=(?<![a-zA-Z0-9])[a-zA-Z]{2}\d)\d", re.ASCII)
 
 
@@ -91,11 +100,29 @@ def _emails(text: str) -> Iterator[Found]:
             name = local[0][::-1].lstrip("_-") or local[0]  # Markdown's marks are not part of it
             value = f"{name}@{re.sub(_DOT, '.', domain[0])}".lower().replace("\\", "")
             start -= len(name)
-            if _is_a_matrix_product(text, name, domain):
+            if _is_a_matrix_product(text, name, domain) or not _is_a_mailbox(text, start, value):
                 continue
             is_remote = name == "git" and text.startswith(":", domain.end())
             if not (is_remote or (at[0] == "@" and _LOGIN.search(text, max(0, start - 40), start))):
                 yield start, domain.end(), ("email", value)
+
+
+def _is_a_mailbox(text: str, start: int, address: str) -> bool:
+    """False for a decorator in a diff, a unit such as worker@blue.service, and a sender that is no person."""
+    name, _, domain = address.rpartition("@")
+    if not any(map(str.isalnum, name)) or _NO_REPLY.fullmatch(name):
+        return False
+    ending = domain.rpartition(".")[2]
+    if len(ending) == 2 or not ending.isascii() or ending in _endings() or _FAMILIAR_DOMAIN.search(domain):
+        return True
+    return bool(_MAIL_WORD.search(text, max(0, start - cues.REACH), start))  # it may be mistyped
+
+
+@cache
+def _endings() -> frozenset[str]:
+    """The endings of domains. `.target` is one, but a closed one, and systemd has many units with it."""
+    listed = (files(__package__) / "data" / "top_level_domains.txt").read_text().partition("\n")[2].split()
+    return frozenset([*listed, *_PRIVATE_ENDINGS]) - {"target"}
 
 
 def _is_a_matrix_product(text: str, name: str, domain: re.Match[str]) -> bool:
@@ -146,11 +173,22 @@ def _ipv4s(text: str) -> Iterator[Found]:
             continue
         start, end = first.start(), rest.end()
         address = _address(text[start:end])
-        # Nobody is known by a loopback address or a netmask.
-        if not address or address.is_loopback or address.is_unspecified or address.is_reserved:
-            continue
-        if cues.is_address(text, start, end):
+        if address and _is_of_a_host(address, text, end) and cues.is_address(text, start, end):
             yield start, end, ("ip", str(address))
+
+
+def _is_of_a_host(address: ipaddress.IPv4Address | ipaddress.IPv6Address, text: str, end: int) -> bool:
+    """Nobody is known by a loopback address, a netmask, a whole network or an address that all share."""
+    if address.is_loopback or address.is_unspecified or address.is_multicast:
+        return False
+    if (prefix := _PREFIX_LENGTH.match(text, end)) and (
+        host_bits := address.max_prefixlen - int(prefix[1])
+    ) > 1:
+        return int(address) % 2**host_bits != 0
+    if address.version == 6:
+        return int(address) % 2**64 != 0
+    first, *rest = address.packed
+    return not (address.is_reserved or address.is_link_local or first == 0 or rest in ([0] * 3, [255] * 3))
 
 
 def _ipv6s(text: str) -> Iterator[Found]:
@@ -160,5 +198,6 @@ def _ipv6s(text: str) -> Iterator[Found]:
             end = rest.end() - (rest[0].endswith(":") and not rest[0].endswith("::"))
             address = _address(text[first.start() : end])
             # A short one in a reserved range is more likely a slice such as [1000::2], or a fingerprint.
-            if address and (not address.is_reserved or len(str(address)) > 24):
+            is_likely = address and (not address.is_reserved or len(str(address)) > 24)
+            if address and is_likely and _is_of_a_host(address, text, end):
                 yield first.start(), end, ("ip", str(address))

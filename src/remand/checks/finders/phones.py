@@ -18,7 +18,7 @@ _BARE_MOBILE = re.compile(r"05\d{8}")  # in Israel and the Gulf
 
 _IN_THREES = re.compile(r"(?:1\D*)?\(?[2-9]\d\d\D*\d{3}\D*\d{4}")
 _LAYOUT = re.compile(r"\(?0\d.*|\(\d+\).*|\d+|(?:\d[ .-])?\d{2,5}(?:[ .-]{1,3}\d{2,8}){1,4}")
-_WITH_DECIMALS = re.compile(r"\(?\+ ?(?:\d+\.\d{1,4}|\d{1,3}(?: \d{3})+\.\d{1,2})")
+_WITH_DECIMALS = re.compile(r"\(?\+ ?(?:\d+\.\d{1,4}|\d{1,3}(?: \d{3})+\.\d{1,2}|(?<= )\d+\.\d+|0\.\d+)")
 _IN_THOUSANDS = re.compile(r"\(?\+ ?(\d{1,3})([ .])\d{3}(?:\2\d{3})+")
 _NOT_DIGITS = re.compile("[^0-9]")
 
@@ -52,7 +52,7 @@ class Phones:
         is_called_one = (cues.nearest == "phone" and len(digits) > 8) if bare else cues.point_to("phone")
         if is_called_one:
             return self.valid(written) or digits
-        if bare and (cues.nearest or cues.in_a_link):
+        if cues.in_a_link or (bare and (cues.nearest or cues.in_code)):
             return None
         return self.valid(written) or (digits if _BARE_MOBILE.fullmatch(written) else None)
 
