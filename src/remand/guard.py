@@ -67,7 +67,7 @@ class Guard(BaseGuard):
             raise ConfigError(f"shadow must be a Guard, not {shadow!r}")
         self.on_fail = actions_from(on_fail)
         self.shadow = shadow
-        self._shadowing = Shadow(shadow.checker) if shadow else None
+        self._shadowing = Shadow(shadow.checker, shadow.on_fail) if shadow else None
         self.checker = Checker(
             checks,
             judge,

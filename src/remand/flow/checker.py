@@ -67,7 +67,7 @@ class Checker:
         store_text: bool = True,
         policy_name: str | None = None,
         enforcement: str = "",
-        shadow: Callable[[Entry, Recorder | None], None] | None = None,
+        shadow: Callable[[Entry, Recorder | None, bool], None] | None = None,
         lessons: str | os.PathLike[str] | Lessons | None = None,
         parallel_screening: bool = False,
     ) -> None:
@@ -134,6 +134,7 @@ class Checker:
         *,
         masking: Masking | None = None,
         has_output: bool = True,
+        is_input: bool = False,
         owed: Sequence[Unexplained] = (),
         **details: Any,
     ) -> None:
@@ -143,8 +144,8 @@ class Checker:
             report_and_explain(entry, self.recorder, owed, self.timeout)
         else:
             report(entry, self.recorder)
-        if self.shadow and has_output:
-            self.shadow(entry, self.recorder)
+        if self.shadow and (has_output or is_input):
+            self.shadow(entry, self.recorder, is_input)
 
     def entry(self, case: Case, verdict: Verdict, masking: Masking, **details: Any) -> Entry:
         ours: dict[str, Any] = {
@@ -154,6 +155,7 @@ class Checker:
             "quoted": tuple(masking.quoted),
             "store_text": self.store_text,
             "criteria": self.criteria,
+            "checks": self.checks,
         }
         case = masking.with_known_values(case).against_sources()
         if not self.shadow:

@@ -72,7 +72,7 @@ class Flow:
         self._caller = caller or PlainCaller(evidence)
         self._step = step
         self._judging = Judging(checker, evidence, wait, self.masking, self.journal, recalls_evidence)
-        self._record = RequestRecord(self._judging, self._place)
+        self._record = RequestRecord(self._judging, self._place, step is not None)
         self._inbound = Inbound(
             self._judging, self.checks, actions, self._caller, self._record.withheld, can_restore
         )
@@ -142,6 +142,7 @@ class Flow:
         elif progress.is_decided:
             progress.is_closed = True
             self._record.close(progress.ending, progress.delivered)
+        self._record.flush(progress.case)
 
     async def run(self, produce: Produce) -> Run:
         """Check the input, produce, judge and act. Raises `Rejected` when no action is left."""

@@ -178,7 +178,7 @@ class Conversation:
             self._memory.runs.put(self._run_key(case, case.own_calls[0]), value=run)
 
     def _run_key(self, case: Case, first_call: ToolCall) -> str:
-        described = ascii((case.question, first_call.id, first_call.name, sorted(self._tags.items())))
+        described = ascii((case.question, first_call.id, first_call.name, self.owner))
         return hashlib.sha256(described.encode()).hexdigest()[:32]
 
 

@@ -9,9 +9,11 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from remand.case import Case
+from remand.case import EVIDENCE, Case
 from remand.checks.base import Check
 from remand.errors import ConfigError
+from remand.flow.actions import Action, Allow, Fallback, Redact, Retry
+from remand.flow.check_list import narrowed
 from remand.flow.checker import Checker
 from remand.flow.flow import Flow, Produce
 from remand.flow.masking import Masking
@@ -20,6 +22,7 @@ from remand.flow.run import Run
 from remand.records.entry import Entry, Recorder
 from remand.records.reporting import report, wait_for_room
 from remand.runtime.queue import BackgroundQueue
+from remand.runtime.recent import Recent
 from remand.tagging import current_tags
 from remand.tagging import tags as tagged
 from remand.verdict import Verdict
@@ -38,6 +41,8 @@ class _Observation:
     masking: Masking
     details: Mapping[str, Any]  # fields of its entry
     recorder: Recorder | None = None
+    is_input: bool = False
+    taken: tuple[str, ...] | None = None  # the live policy's actions so far; None where it runs none
 
 
 class Watcher:
@@ -123,15 +128,50 @@ class Watcher:
 
 
 class Shadow(Watcher):
-    """Judges each output of a live policy again, under its masks too, and records to its log."""
+    """Judges each verdict's case of a live policy again, under its masks too, and records to its log."""
 
     role = "shadow policy"
 
-    def __call__(self, live: Entry, recorder: Recorder | None) -> None:
+    def __init__(self, checker: Checker, actions: Sequence[Action]) -> None:
+        super().__init__(checker)
+        self._actions = actions
+        self._taken: Recent[tuple[str, ...]] = Recent(DEFAULT_QUEUE)  # by the live policy, in each request
+
+    def __call__(self, live: Entry, recorder: Recorder | None, is_input: bool) -> None:
         masking = Masking(live.sensitive).for_inner_call(self.checker.sensitive)
         details = {"shadow_of": live.verdict.id, "quoted": live.quoted, "store_text": live.store_text}
+        checks = narrowed(self.checker.checks, EVIDENCE) if is_input else None
+        observation = _Observation(live.case, checks, live.verdict.tags, masking, details, recorder, is_input)
+        if live.request:  # a bare check runs no actions
+            observation.taken = self._taken.get(live.request) or ()
+            if live.action and not (live.ending or is_input):
+                self._taken.put(live.request, value=(*observation.taken, live.action))
         with self.never_raising():
-            self._put(_Observation(live.case, None, live.verdict.tags, masking, details, recorder))
+            self._put(observation)
+
+    def _would(self, observation: _Observation, verdict: Verdict) -> str:
+        """What this policy would do about its verdict, after the repairs that the live one has made."""
+        kind = "pass" if verdict else self._first_action(observation, verdict)
+        return "admit" if observation.is_input and kind in ("pass", Allow.kind) else kind
+
+    def _first_action(self, observation: _Observation, verdict: Verdict) -> str:
+        if observation.taken is None:
+            return "block"
+        failed = [finding for finding in verdict.findings if finding.outcome == "fail"]
+        on_reply = {check.name for check in narrowed(self.checker.checks, ["output", "tools"])}
+        in_reply = [] if observation.is_input else [each for each in failed if each.check in on_reply]
+        for action in self._actions:
+            taken = observation.taken.count(action.kind)
+            match action:
+                case Retry():
+                    can_help = taken < action.n and in_reply == failed
+                case Redact():
+                    can_help = not taken and bool(failed) and all(finding.spans for finding in in_reply)
+                case _:
+                    can_help = not taken
+            if can_help and action.fits(verdict):
+                return "block" if isinstance(action, Fallback) else action.kind
+        return "block"
 
     def _report(self, observation: _Observation, verdict: Verdict) -> None:
         entry = Entry(
@@ -141,6 +181,8 @@ class Shadow(Watcher):
             observation.masking.rules,
             policy_name=self.checker.policy_name,
             criteria=self.checker.criteria,
+            checks=self.checker.checks,
+            would=self._would(observation, verdict),
             action=None if verdict else "watch",
             may_wait=False,
             **observation.details,

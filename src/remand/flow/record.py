@@ -12,6 +12,7 @@ from remand.case import Case
 from remand.flow.draft import Draft
 from remand.flow.journal import is_pause
 from remand.flow.judging import Judging
+from remand.flow.memory import turn_of
 from remand.records.entry import ReplyEnding, Withheld
 from remand.verdict import Usage, Verdict
 
@@ -59,14 +60,16 @@ class RequestRecord:
     `place` gives the fields that say where a case stands in a run.
     """
 
-    def __init__(self, judging: Judging, place: Callable[[Case], Mapping[str, Any]]) -> None:
+    def __init__(self, judging: Judging, place: Callable[[Case], Mapping[str, Any]], is_step: bool) -> None:
         self.id = os.urandom(16).hex()
         self.withheld: list[Withheld] = []
         self._started = time.time()
         self._judging = judging
         self._journal = judging.journal
         self._place = place
+        self._is_step = is_step
         self._open: _Open | None = None
+        self._unplaced: list[tuple[Case, Verdict, dict[str, Any]]] = []
 
     def hold(self, draft: Draft) -> None:
         """Take the request's latest verdict, in place of any that no action followed."""
@@ -92,7 +95,13 @@ class RequestRecord:
         draft = held.draft
         if self._journal.is_new(draft.verdict, held.action):
             answer = {"approved": draft.approved, "approver": draft.approver}
-            fields = {"action": held.action, "has_output": not draft.is_input, **answer, **held.details}
+            fields = {
+                "action": held.action,
+                "has_output": not draft.is_input,
+                "is_input": draft.is_input,
+                **answer,
+                **held.details,
+            }
             self._report(draft.case, draft.verdict, **fields | last)
         draft.approved = draft.approver = None
 
@@ -125,8 +134,16 @@ class RequestRecord:
             self._report(held.draft.case, copy, has_output=False, action="approve", **last)
 
     def _report(self, case: Case, verdict: Verdict, **details: Any) -> None:
-        fields = {"request": self.id, "started": self._started, **self._place(case), **details}
-        judging = self._judging
-        judging.checker.report(
-            case, verdict, masking=judging.masking, owed=judging.owed.pop(verdict.id, ()), **fields
-        )
+        self._unplaced.append((case, verdict, {"time": time.time(), **details}))
+        # A run's id is made from the first call that is released, which a retry may still replace.
+        may_start_run = (case.tool_specs or case.own_calls) and turn_of(case) == 1 and not self._is_step
+        if "ending" in details or not may_start_run:
+            self.flush(case)
+
+    def flush(self, last: Case) -> None:
+        """Report the entries that waited for `last`, the request's latest case, to say which run it is."""
+        waiting, self._unplaced = self._unplaced, []
+        for case, verdict, details in waiting:
+            fields = {"request": self.id, "started": self._started, **self._place(last), **details}
+            owed = self._judging.owed.pop(verdict.id, ())
+            self._judging.checker.report(case, verdict, masking=self._judging.masking, owed=owed, **fields)

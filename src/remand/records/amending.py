@@ -20,7 +20,7 @@ def add_reasons(database: Database, entry: Entry, spent: Usage) -> bool:
         if stored is None:
             return False
         row = row_for(entry, store_text=True)
-        changes = {name: row[name] for name in ("findings", *USAGE_COLUMNS)}
+        changes = {name: row[name] for name in ("findings", "marks", *USAGE_COLUMNS)}
         connection.execute(
             verdicts.update().where(is_it).values(**changes, terms=search.terms({**stored, **changes}))
         )

@@ -8,7 +8,7 @@ from time import time
 from typing import Literal, NamedTuple, Protocol
 
 from remand.case import Case
-from remand.checks.base import SensitiveRule
+from remand.checks.base import Check, SensitiveRule
 from remand.errors import RemandError
 from remand.verdict import Verdict
 
@@ -34,6 +34,7 @@ PLAIN_FIELDS = (
     "turn",
     "blamed",
     "shadow_of",
+    "would",
     "request",
     "error",
 )
@@ -73,6 +74,8 @@ class Entry:
     error: str | None = None  # the class of the exception that ended it
     quoted: tuple[SensitiveRule, ...] = ()  # finds what `Redact` masked on a judge's word
     store_text: bool = True  # whether the guard lets judged text be kept
+    checks: tuple[Check, ...] = ()  # the guard's own, by which the log finds where each fault stands
+    would: str | None = None  # what a shadow would do: admit an input, pass, block, or an action's kind
     started: float | None = None  # when the request began
     criteria: Mapping[str, str] = field(default_factory=dict)  # the owner's words, by the name of the check
 

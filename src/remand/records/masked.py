@@ -13,6 +13,7 @@ from remand.checks.pii import NoPII
 from remand.checks.secrets import NoSecrets
 from remand.messages import Message, ToolCall
 from remand.records.entry import Entry
+from remand.records.marks import marks_of
 
 
 @cache
@@ -49,6 +50,7 @@ def masked(entry: Entry) -> dict[str, Any]:
             **{key: value for key, value in optional.items() if value},
         },
         "delivered": entry.delivered and mask.text(entry.delivered),
+        "marks": marks_of(entry, mask) or None,
         "blame": entry.blame and mask.text(entry.blame),
         "findings": [finding.to_dict() for finding in findings],
     }

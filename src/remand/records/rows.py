@@ -90,7 +90,8 @@ def _checks_json(outcomes: tuple[tuple[str, str, str | None], ...]) -> str:
 def _scores_only(entry: Entry) -> Row:
     """Reasons quote the text, so they are left out with it."""
     findings = [replace(f, justification="", spans=()).to_dict() for f in entry.verdict.findings]
-    return dict.fromkeys(("output", "input", "evidence", "blame", "delivered")) | {"findings": findings}
+    texts = ("output", "input", "evidence", "blame", "delivered", "marks")
+    return dict.fromkeys(texts) | {"findings": findings}
 
 
 def storable(value: Any) -> Any:

@@ -54,6 +54,8 @@ verdicts = sa.Table(
     sa.Column("delivered", sa.Text),
     sa.Column("withheld", sa.JSON(none_as_null=True)),
     sa.Column("error", sa.Text),
+    sa.Column("marks", sa.JSON(none_as_null=True)),  # see marks.py
+    sa.Column("would", sa.Text),  # what a shadow would have done
     sa.Column("note", sa.Text),  # why the label was given
     sa.Column("started", sa.DateTime(timezone=True)),  # when the request began
     sa.Column("criteria", sa.JSON(none_as_null=True)),  # the owner's words, by the name of the check

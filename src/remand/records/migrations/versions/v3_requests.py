@@ -13,6 +13,8 @@ def upgrade() -> None:
         sa.Column("delivered", sa.Text),
         sa.Column("withheld", sa.JSON),
         sa.Column("error", sa.Text),
+        sa.Column("marks", sa.JSON),
+        sa.Column("would", sa.Text),
         sa.Column("note", sa.Text),
         sa.Column("started", sa.DateTime(timezone=True)),
         sa.Column("criteria", sa.JSON),
