@@ -59,7 +59,8 @@ _TIME = r"(?:[01]?\d|2[0-4])\.?[0-5][05]"
 _EVERYDAY = re.compile(
     rf"{_DATE}(?:[ -]+(?:{_DATE}|\d\d?(?:\.\d\d)?))?"  # a date, with another or an hour
     rf"|(?:{_DAY_OF_YEAR}|{_DAY})\.? ?[-/] ?{_DAY_OF_YEAR}(?:[./](?:19|20)?\d\d)?"  # from, to
-    rf"|\d{{1,3}} +(?:19|20)\d\d-\d\d-\d\d(?: +[\d.]+)*|\d+ \((?:19|20)\d\d"  # a numbered row's date; a page and its year
+    rf"|\d{{1,3}} +(?:19|20)\d\d-\d\d-\d\d(?: +[\d.]+)*"  # a table's numbered row, with a date
+    r"|\d+ \((?:19|20)\d\d"  # a page, and the year of its journal
     rf"|(?:19|20)\d\d ?[ /-] ?(?:19|20)\d\d|(?!555){_TIME} ?- ?(?=\d\d\.?\d\d){_TIME}"  # years, opening hours
     r"|\d+00 ?- ?\d+00|\d+\.\d+|\d+\.\d\d?(?:[ /-]+\d+\.\d\d?)+|[1-9]\d{0,2}(?:[ .]\d{3})*[ .]000"  # amounts
     r"|\d\d?\.\d\d?\.\d+(?:\.\d)?|214748364[78]|429496729[56]"  # versions, and the limits of 32-bit integers

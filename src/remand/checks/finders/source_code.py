@@ -11,7 +11,7 @@ _PATH = re.compile(rf"{_NAME}(?:\.{_NAME})*", re.ASCII)
 _WORD = re.compile(r"[A-Z]?[a-z]{2,}|[A-Z]{3,}(?![a-z])")
 _NAMES_A_SECRET = re.compile(r"(?i)(?:key|token|credential|secret)s?|hash(?:ed|er)?")
 # Several words, as in hashedPassword2 or sha256_digest. People end a password with a longer number.
-_VARIABLE = re.compile(r"_*[a-z]+\d*(?:(?:_[a-z]|[A-Z])[A-Za-z]*\d*)+(?<!\d\d)")
+_VARIABLE = re.compile(r"_*[a-z]{2,}\d*(?:(?:[_A-Z][a-z]+|[A-Z]{2,4})\d*){1,3}(?<!\d\d)")
 _NAMED_ARGUMENT = re.compile(rf"[a-z_]{{3,}}(?:[A-Z][a-z]{{2,}})*=(?:{_PATH.pattern}|\d{{1,6}})", re.ASCII)
 _HEX_NUMBER = re.compile(r"0x[\da-fA-F]{1,8}")
 # What a form or a schema asks of a password: required|min:8, min:8 or string?.
