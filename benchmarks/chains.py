@@ -76,7 +76,7 @@ def report(results):
         return f"{sum(bool(row.get(key)) for row in rows)} of {len(rows)}"
 
     print(
-        "| chains | summaries | no judge | last step sees its input | judge shown the source | ours | traced |"
+        "| chains | summaries | no judge | last-step judge | judge shown the source | ours | traced |"
     )
     print("|---|---|---|---|---|---|---|")
     for shape in [*dict.fromkeys(result["shape"] for result in results), "all"]:

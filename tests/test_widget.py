@@ -1,11 +1,14 @@
-"""The country widget example, on a loopback Bedrock."""
+"""The examples of chains, on a loopback Bedrock."""
 
 import base64
+import runpy
 import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 from loopback import Raw, scores
+from wire import Reply
 
 WIDGET = Path(__file__).parents[1] / "examples" / "country_widget.py"
 
@@ -33,3 +36,24 @@ def test_a_refusal_of_the_image_model_is_one_line(server, tmp_path):
         1,
         "No widget: the image model refused: Filter reason: prompt\n",
     )
+
+
+def no_brazil(request):
+    output = request.user.rpartition("<output-1>")[2]
+    return scores(request, 5 if "Brazil" in output else 95, "Nothing supports it.")
+
+
+def test_the_langgraph_twin_redoes_the_planted_node_alone(server, tmp_path):
+    server.answer = lambda request: no_brazil(request) if request.checks else request.user
+    command = [sys.executable, WIDGET.with_stem("country_widget_langgraph"), "--bedrock", "--plant", "headlines"]
+    done = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path)
+    assert done.returncode == 0 and "night train" in done.stdout and "Brazil" not in done.stdout
+    assert (done.stdout.count("writing the headlines"), done.stdout.count("writing the weather")) == (2, 1)
+
+
+def test_blame_finds_the_agent_at_fault_in_a_strands_graph(server, capsys):
+    pytest.importorskip("strands")
+    replies = [Reply("Brazil opened a night train line."), Reply("<p>Brazil opened a night train line.</p>")]
+    server.answer = lambda request: no_brazil(request) if request.checks else replies.pop(0)(request)
+    runpy.run_path(str(WIDGET.with_stem("strands_graph")))
+    assert capsys.readouterr().out.startswith("The fault began in summary: ")

@@ -242,7 +242,7 @@ def masked_state(state: Any, redactions: Redactions) -> Any:
 
 
 def copied(value: Any) -> Any:
-    """A state or an update with lists, dicts and sets of its own, since nodes and reducers may change them."""
+    """A state or an update with lists, dicts and sets of its own, which a node or a reducer may change."""
     if isinstance(value, Command):
         return dataclasses.replace(value, update=copied(value.update))
     if _holds_commands(value):
