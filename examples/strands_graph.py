@@ -16,6 +16,7 @@ builder = GraphBuilder()
 for name, task in TASKS.items():
     builder.add_node(Agent(model=MODEL, system_prompt=task, callback_handler=None), name)
 builder.add_edge("summary", "widget")
+builder.set_max_node_executions(len(TASKS))
 result = builder.build()(ARTICLE)
 
 steps = [(node.node_id, result.results[node.node_id].result) for node in result.execution_order]

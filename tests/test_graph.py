@@ -545,3 +545,29 @@ def test_a_node_that_changes_its_state_in_place_is_judged_and_leaves_no_trace(sa
     builder, given = StateGraph(Notes).add_node(write).add_edge(START, "write"), ["It is TRUE."]
     app = guard_graph(builder, Chain(FakeJudge(grounding)), {"write": LAST | {"on_fail": action}})
     assert app.compile(saver()).invoke({"lines": given}, THREAD)["lines"] == [*given, "TRUE"]
+
+
+@saved_or_not
+def test_a_node_whose_error_was_handled_does_not_run_twice(saver):
+    story, builder = Story(), StateGraph(State).add_edge(START, "fetch").add_edge("fetch", "picture")
+
+    def handle(state):
+        return Command(update={"picture": "none"}, goto="summary")
+
+    builder.add_node("picture", story.counted("picture", lambda state: 1 / 0), error_handler=handle)
+    builder.add_node(story.fetch).add_sequence([story.summary, story.widget])
+    app = guard_graph(builder, Chain(story.judge), story.settings).compile(saver())
+    assert app.invoke({}, THREAD)["widget"] == "TRUE none" and story.calls["picture"] == 1
+
+
+def test_an_agent_that_pauses_while_it_is_redone_keeps_no_feedback():
+    def look() -> str:
+        """Look it up."""
+        return interrupt("What is there?")
+
+    builder = StateGraph(MessagesState).add_node("agent", create_agent(Model(), [look]))
+    guarded = guard_graph(builder.add_edge(START, "agent"), Chain(FakeJudge(grounding)), {"agent": LAST})
+    app = guarded.compile(InMemorySaver())
+    for given in ({"messages": "Well?"}, Command(resume="TRUE"), Command(resume="TRUE")):
+        state = app.invoke(given, THREAD)
+    assert [message.text for message in state["messages"]] == ["Well?", "", "TRUE", "TRUE"]

@@ -91,6 +91,6 @@ def test_the_example_on_bedrock_redoes_a_false_forecast(server, tmp_path):
 
     server.answer = answer
     shown, page = widget(tmp_path, "--bedrock", "--plant", "weather")
-    assert "fail (grounded 5) -> retry; pass" in shown
+    assert "fail (grounded 5) -> rewind; pass" in shown
     assert "sunny" in page and "hurricane" not in page
     assert (tmp_path / "widget.png").read_bytes() == PNG

@@ -45,7 +45,13 @@ def no_brazil(request):
 
 def test_the_langgraph_twin_redoes_the_planted_node_alone(server, tmp_path):
     server.answer = lambda request: no_brazil(request) if request.checks else request.user
-    command = [sys.executable, WIDGET.with_stem("country_widget_langgraph"), "--bedrock", "--plant", "headlines"]
+    command = [
+        sys.executable,
+        WIDGET.with_stem("country_widget_langgraph"),
+        "--bedrock",
+        "--plant",
+        "headlines",
+    ]
     done = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path)
     assert done.returncode == 0 and "night train" in done.stdout and "Brazil" not in done.stdout
     assert (done.stdout.count("writing the headlines"), done.stdout.count("writing the weather")) == (2, 1)

@@ -86,7 +86,9 @@ class Search:
             is_a_copy = cleared.issuperset(said)
             if not work.is_evidence and not is_a_copy and (case := self.case_of(work)):
                 # A claim with no source at all is unsupported, so it gets an empty context and a verdict.
-                case = work.with_sources(case.with_context([]), self.given)
+                case = work.with_sources(
+                    case.with_context([]).replace(output=_words(case.output)), self.given
+                )
                 self.verdicts[work] = await self._verdict(case, check.but(name="blame"))
                 if self.verdicts[work].outcome == "fail":
                     return

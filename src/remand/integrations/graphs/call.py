@@ -54,8 +54,11 @@ class GraphCall:
         savers = (
             each for each in (*settings.values(), graph.checkpointer) if isinstance(each, BaseCheckpointSaver)
         )
-        is_saved = "thread_id" in settings and not self._is_nested and graph.checkpointer is not False
+        is_saved = not self._is_nested and graph.checkpointer is not False
         self._saver = next(savers, None) if is_saved else None
+        if self._saver and "thread_id" not in settings:
+            raise ConfigError('a graph with a checkpointer needs {"configurable": {"thread_id": ...}}')
+        self.run.has_checkpoints = self._saver is not None
         is_watched = not settings.get(ONLY_THE_END)
         self.chunks = HeldChunks(
             self.run, has_namespaces=options.get("subgraphs", False), is_watched=is_watched
@@ -113,7 +116,7 @@ class GraphCall:
         if run.error or not run.goes_back:
             return False
         before = [(visit.place, visit.task) for visit in run.visits]
-        first = run.go_back(to_the_start=self._saver is None)
+        first = run.go_back()
         self.chunks.go_back(first.place)
         self.thrown_tasks |= {task for place, task in before if place > run.place}
         self.config = self.config.copy()

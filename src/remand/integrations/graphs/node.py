@@ -6,7 +6,6 @@ import asyncio
 import contextlib
 import dataclasses
 import time
-import uuid
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
@@ -40,6 +39,8 @@ from remand.integrations.langchain_streams import hidden_from_streams
 from remand.runtime.loop import Wait, blocking
 from remand.values import items
 from remand.verdict import Rejected
+
+NOTE_ID = "remand-feedback"  # the same after a pause, so that the note can be taken out again
 
 
 class Answer(NamedTuple):
@@ -209,7 +210,7 @@ class NodeAttempt(GuardedStep):
     async def _invoke(self, reasons: str | None) -> Any:
         state, note = self._watched_state(), None
         if reasons and _is_agent(self._node):  # it has no code of the user's to call `feedback()` from
-            note = HumanMessage(revision_request(reasons), id=str(uuid.uuid4()))
+            note = HumanMessage(revision_request(reasons), id=NOTE_ID)
             state = fields_of(state) | {MESSAGES: [*fields_of(state).get(MESSAGES, ()), note]}
         with hidden_from_streams() if self.settings.checker.checks else contextlib.nullcontext():
             config = ensure_config()
@@ -256,9 +257,7 @@ class NodeAttempt(GuardedStep):
             visit.needs = run.needs_of(visit)
         visit.parts = [] if reading.only_results else documents(reading.said)
         visit.context = [*items(answer.context), *reading.results]
-        takes_outputs = not run.knows_its_start or any(
-            each.parts or each.context for each in visit.upstream()
-        )
+        takes_outputs = not run.knows_its_start or _follows_an_output(visit)
         visit.kind = kind_of(
             self.settings.source,
             has_context=answer.context is not None,
@@ -335,6 +334,13 @@ class NodeAttempt(GuardedStep):
 
 async def _all_done(futures: Sequence[Future[None]]) -> None:
     await asyncio.wait([asyncio.wrap_future(future) for future in futures])
+
+
+def _follows_an_output(work: Work) -> bool:
+    """A node that only routes has no output for the next one to take."""
+    if any(each.parts or each.context for each in work.needs):
+        return True
+    return any(each.parts or each.context for each in work.upstream())
 
 
 def _output(said: dict[str, Any]) -> Any:

@@ -59,6 +59,7 @@ class GraphRun:
         self.given: list[Any] = []  # the other sources that came with the input
         self.trusted: list[str] = []  # digests of the sources that earlier runs left in the state
         self.knows_its_start = False
+        self.has_checkpoints = False  # without them, a rewind replays the run from its start
         self.visits: list[Visit] = []
         self.spare: list[Visit] = []  # kept by a rewind, and not yet replayed
         self.feedback: dict[str, str] = {}  # by `_address`
@@ -169,7 +170,7 @@ class GraphRun:
         for visit in self.visits:
             if not thrown.isdisjoint(visit.needs):
                 thrown.add(visit)
-        first = min(visit.place for visit in thrown)
+        first = min(visit.place for visit in thrown) if self.has_checkpoints else 1
         # A node that was cut short has no update to replay, so it would run again too.
         redone = [
             each for each in self.visits if each in thrown or (each.is_cut_short and each.place >= first)
@@ -181,10 +182,10 @@ class GraphRun:
         self.feedback |= {_address(visit): reasons for visit in at_fault}
         return []
 
-    def go_back(self, *, to_the_start: bool) -> Visit:
+    def go_back(self) -> Visit:
         """Forget what was discarded, and set aside what will be replayed. Gives the first discarded visit."""
         first = next(visit for visit in self.visits if visit.is_discarded)
-        self.place, self.checkpoint = 0 if to_the_start else first.place - 1, ""
+        self.place, self.checkpoint = first.place - 1 if self.has_checkpoints else 0, ""
         later = [visit for visit in self.visits if visit.place > self.place]
         self.visits = [visit for visit in self.visits if visit.place <= self.place]
         self.spare += [each for each in later if not each.is_discarded and (each.is_done or each.drafts)]
