@@ -231,12 +231,22 @@ class Tool(Guarded):
         if result.ending != "fallback":
             if not self.pure:
                 note_side_effect()
-            if (masking := _enclosing_masking()) and masking.placeholders:
-                restore = functools.partial(masking.placeholders.restored, tool=self.name)
-                args, kwargs = changed_within((args, kwargs), restore, in_objects=True)
+            args, kwargs = self._restored(args, kwargs)
             returned = self.function(*args, **kwargs)
             result.output = await returned if self.is_async else returned
         return result
+
+    def _restored(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        """The arguments, with the values that the enclosing call has hidden from the model put back."""
+        masking = _enclosing_masking()
+        if not (masking and masking.placeholders):
+            return args, kwargs
+        bound = self.visible.bind(*args, **kwargs)
+        restore = functools.partial(masking.placeholders.restored, tool=self.name)
+        bound.arguments.update(changed_within(_without_self(bound.arguments), restore, in_objects=True))
+        return bound.args, bound.kwargs
 
     async def _settle(
         self, wait: Wait, args: tuple[Any, ...], kwargs: dict[str, Any], shows_reasons: bool
