@@ -20,7 +20,7 @@ from remand.values import as_text, items
 
 MESSAGES = "messages"
 ROOT = "__root__"  # LangGraph's name for a state that is one value
-SENT = "sent"  # where the arguments of a node's own `Send`s stand in what it says
+SENT = "__sent__"  # where the arguments of a node's own `Send`s stand in what it says
 
 
 class WatchedState(dict[str, Any]):
