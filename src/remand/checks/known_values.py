@@ -49,6 +49,12 @@ class KnownValues:
         rest = blanked(text, (span for span, _, _ in found))  # most hits would be those, and cost time
         return [(span, known.kind, known.value) for span, known in search(rest, self._find)]
 
+    def within(self, texts: Iterable[str]) -> dict[SensitiveValue, None]:
+        """The values that these texts hold, in order."""
+        if not self._values:
+            return {}
+        return dict.fromkeys(known for text in texts for _, known in search(text, self._find))
+
     def _find(self, view: View) -> Iterator[Hit[SensitiveValue]]:
         bare = view.translated(_BARE)
         for index, start, end in self._automaton.find_matches_as_indexes(bare.text, overlapping=True):

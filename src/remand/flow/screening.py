@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import TypeVar
 
 from remand.case import Case, Part, SensitiveValue
 from remand.checks.base import Check, RuleCheck, SensitiveRule
+from remand.checks.known_values import KnownValues
 from remand.checks.masking import Mask
 from remand.checks.text_rule import TextRule
 from remand.errors import CaseError, ConfigError
@@ -17,6 +18,7 @@ from remand.flow.check_list import narrowed
 from remand.flow.checker import Checker
 from remand.flow.masking import Masking
 from remand.flow.memory import Conversation
+from remand.flow.offload import off_the_loop
 from remand.flow.run import reply_ending
 from remand.records.entry import Withheld
 from remand.runtime.loop import Wait, awaiting
@@ -57,7 +59,7 @@ class Screener:
         self._wait = wait
         self._masking = masking
         self._conversation = conversation
-        self._has_learned = False
+        self._known: KnownValues | None = None  # once they are learned
         self.usage = Usage()
 
     async def spans_to_mask(self, failed: Sequence[Check]) -> SpansToMask | None:
@@ -79,7 +81,7 @@ class Screener:
             ):
                 return None
             found.add(part, text, spans, broken)
-        self._add_values(found, failed)
+        await self._add_values(found, failed)
         return found if found.by_text else None
 
     async def blocked_earlier(
@@ -100,7 +102,7 @@ class Screener:
                 only_rules = all(isinstance(check, TextRule) for check in failed)
                 found.add("history", text, await self._spans(text, failed) if only_rules else None, failed)
                 rules_failed += failed
-        self._add_values(found, rules_failed)
+        await self._add_values(found, rules_failed)
         return found, undecided
 
     async def _verdicts_on_inputs(self, texts: Sequence[str], checks: Sequence[Check]) -> list[Verdict]:
@@ -123,7 +125,11 @@ class Screener:
     async def together(self, work: Sequence[Callable[[], Awaitable[T]]]) -> list[T]:
         await self._learn_values()
         if len(work) < 2 or all(isinstance(check, RuleCheck) for check in self._checker.checks):
-            return [await call() for call in work]
+            results = []
+            for call in work:
+                results.append(await call())
+                await _let_others_run(self._wait)
+            return results
         room = asyncio.Semaphore(MAX_AT_ONCE)
 
         async def one(call: Callable[[], Awaitable[T]]) -> T:
@@ -166,7 +172,7 @@ class Screener:
             checks,
             exhaustive=not remember,
             wait=self._wait,
-            masking=self._masking,
+            masking=self.masking_for(case),
             screened=self._conversation.screened if remember else None,
         )
         self.usage += verdict.usage
@@ -174,14 +180,20 @@ class Screener:
 
     async def _learn_values(self) -> None:
         """A text on its own may lack the words that show a value to be private."""
-        if not self._has_learned:
+        if self._known is None:
             await self._masking.learn(self._case, self._wait)
-            self._has_learned = True
+            self._known = KnownValues(self._masking.values)
 
-    def _add_values(self, found: SpansToMask, failed: Sequence[Check]) -> None:
+    def masking_for(self, piece: Case) -> Masking:
+        """With only the values that a piece holds, or the work would grow with pieces times values."""
+        assert self._known
+        return replace(self._masking, values=self._known.within(piece.every_text()))
+
+    async def _add_values(self, found: SpansToMask, failed: Sequence[Check]) -> None:
         rules = list(dict.fromkeys(check for check in failed if isinstance(check, SensitiveRule)))
         if rules:
-            found.values += Mask(rules, Case(context=list(found.by_text))).values
+            case = Case(context=list(found.by_text))
+            found.values += (await off_the_loop(case, self._wait, Mask, rules, case)).values
 
 
 async def screen_input(checker: Checker, case: Case, wait: Wait) -> Verdict:
@@ -203,8 +215,15 @@ async def filter_passages(checker: Checker, passages: Iterable[T], question: obj
     verdicts = await screener.together([partial(screener.judge, "context", each, checks) for each in given])
     for passage, verdict in zip(given, verdicts, strict=True):
         case, action = Case(input=question, context=[passage]), None if verdict else "filter"
-        checker.report(case, verdict, masking=masking, has_output=False, action=action)
+        checker.report(case, verdict, masking=screener.masking_for(case), has_output=False, action=action)
+        await _let_others_run(wait)
     return [passage for passage, verdict in zip(given, verdicts, strict=True) if verdict]
+
+
+async def _let_others_run(wait: Wait) -> None:
+    """Rules never wait, so a thousand small texts would hold up an event loop as one large text does."""
+    if wait is awaiting:
+        await asyncio.sleep(0)
 
 
 def _readers_of(part: Part, checker: Checker) -> list[Check]:
