@@ -29,7 +29,7 @@ def test_it_gives_rates_the_commonest_failures_and_masked_examples(tmp_path):
     assert '<p class="lead">86 of 100 rows passed: 86.0% (77.9 to 91.5%).' in page
     assert (
         "failed most often is forbid, in 10 rows" in page
-        and "1 row with an undecided check (unsupported): 101." in page
+        and "1 row with an undecided check (unsupported): 100." in page
     )
     assert table_rows(page)[1:3] == [["forbid", "89.0%", "10", "1"], ["no_pii", "96.0%", "3", "1"]]
     assert page.count("Try &lt;b&gt;<mark>Acme</mark>") == 5 and "Policy shop.yaml" in page
@@ -40,5 +40,5 @@ def test_a_conversation_is_quoted_at_its_turn_and_counted_for_every_check(tmp_pa
     texts = ["Hi", "Try Acme", "And?", "Ask pat@orchard.com"]
     messages = [{"role": ("user", "assistant")[n % 2], "content": text} for n, text in enumerate(texts)]
     page = report(tmp_path, [{"messages": messages}])
-    assert "Row 2, message 1" in page and "Try <mark>Acme</mark>" in page
+    assert "Row 1, message 1" in page and "Try <mark>Acme</mark>" in page
     assert table_rows(page)[1:3] == [["forbid", "0.0%", "1", "0"], ["no_pii", "0.0%", "1", "0"]]

@@ -13,6 +13,7 @@ from dataclasses import replace
 from importlib.metadata import version
 
 from remand.batch.judging import TurnResult, checks_for, record
+from remand.batch.logged import tags_of
 from remand.batch.store import Store
 from remand.case import Case
 from remand.checks.base import Check, Question, RuleCheck
@@ -20,6 +21,7 @@ from remand.datasets.turns import Turn
 from remand.flow.checker import Checker
 from remand.judges.base import identity
 from remand.judges.reasons import PASSED
+from remand.tagging import tags
 from remand.verdict import Finding, Usage, Verdict
 
 
@@ -57,7 +59,8 @@ class VerdictCache:
         checks = checks_for(self._checker, turn)
         scored = {finding.check: finding for finding in kept.findings if finding.check in self._paid}
         free = [check for check in checks if self._is_free(check, turn.case)]
-        fresh = await self._checker.verdict(turn.case, free, exhaustive=True)
+        with tags(tags_of(turn)):
+            fresh = await self._checker.verdict(turn.case, free, exhaustive=True)
         found = {name: self._under_todays_threshold(finding) for name, finding in scored.items()}
         found |= {finding.check: finding for finding in fresh.findings}
         findings = tuple(found[check.name] for check in checks if check.name in found)
@@ -138,4 +141,6 @@ def _policy_key(checker: Checker, paid: Iterable[Check], any_threshold: bool) ->
 
 def _settings(check: Check) -> tuple[object, ...]:
     rubric = (check.rubric, check.requirement) if isinstance(check, Question) else None
-    return check, check.tools, rubric, getattr(check, "identity", None)  # a service's has its endpoint
+    lessons = check.lessons if isinstance(check, Question) else None
+    endpoint = getattr(check, "identity", None)  # of a service
+    return check, check.tools, rubric, lessons, endpoint

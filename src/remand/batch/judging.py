@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from remand.batch.logged import tags_of, without_masked_passes
 from remand.case import EVIDENCE, Case
 from remand.checks.base import Check, Question, RuleCheck
 from remand.datasets.judged import Judged
@@ -15,6 +16,7 @@ from remand.flow.check_list import narrowed
 from remand.flow.checker import Checker
 from remand.flow.run import reply_ending
 from remand.flow.screening_cache import ScreeningCache
+from remand.tagging import tags
 from remand.verdict import Finding, Usage, Verdict
 
 _PASSING_CAUSES = ("outage", "unreadable", "config")
@@ -76,7 +78,8 @@ async def attempt(checker: Checker, turn: Turn) -> Attempt:
     """Run every check, and tell a fault of the set-up from a fault of this case."""
     checks = checks_for(checker, turn)
     screened = _screened_before(turn, checks)
-    verdict = await checker.verdict(turn.case, checks, exhaustive=True, screened=screened)
+    with tags(tags_of(turn)):
+        verdict = await checker.verdict(turn.case, checks, exhaustive=True, screened=screened)
     refused = _refused(verdict)
     if refused and refused.fault in _FAULTS_OF_ONE_CASE:
         plain_case = Case("Hello.", "Hello.", "Hello.", reference="Hello.")
@@ -102,7 +105,9 @@ def judged_row(checker: Checker, row: Row, turns: Sequence[Turn], results: Seque
     findings = [finding for verdict in verdicts for finding in verdict.findings]
     faults = tuple(finding for finding in findings if finding.cause in _PASSING_CAUSES)
     if row.conversation is None:
-        [(verdict, usage, reused)] = results
+        # A screened input has no result where no check reads inputs.
+        verdict, usage, reused = results[0] if results else TurnResult(Verdict(()), Usage())
+        verdict = without_masked_passes(verdict, row, checker.checks)
         return Judged(row, verdict, reused, None, row.case, verdict.findings, usage, faults)
     worst = _worst_of_each_check(checker.checks, findings)
     stopped_at = next((place for place, verdict in enumerate(verdicts) if not verdict), None)
@@ -113,7 +118,13 @@ def judged_row(checker: Checker, row: Row, turns: Sequence[Turn], results: Seque
     paid = sum((verdict.usage for verdict in verdicts), Usage())
     reused = any(result.reused for result in results) and not paid.calls
     usage = sum((result.usage for result in results), Usage())
-    return Judged(row, replace(verdict, usage=paid), reused, index, case, worst, usage, faults)
+    failed_at = {
+        finding.check: turn.index
+        for turn, each in zip(turns, verdicts, strict=True)
+        for finding in each.findings
+        if finding.outcome != "pass" and any(finding is other for other in worst)
+    }
+    return Judged(row, replace(verdict, usage=paid), reused, index, case, worst, usage, faults, failed_at)
 
 
 def _worst_of_each_check(checks: Sequence[Check], findings: Sequence[Finding]) -> tuple[Finding, ...]:

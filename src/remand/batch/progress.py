@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from remand.batch.logged import masked_faults
 from remand.datasets.judged import Judged
 from remand.verdict import Outcome, Usage
 
@@ -22,6 +23,8 @@ class Progress:
     rows: int = 0
     outcomes: Counter[Outcome] = field(default_factory=Counter)
     checks: dict[str, Counter[Outcome]] = field(default_factory=dict)  # of the rows that each check read
+    read_by: set[str] = field(default_factory=set)  # the checks that found something to read
+    masked: Counter[str] = field(default_factory=Counter)  # rows of a log that are not counted for a check
     reused: int = 0
     bad_rows: int = 0
     problems: list[str] = field(default_factory=list)  # the first bad rows, each with its number
@@ -37,7 +40,13 @@ class Progress:
         self.rows += 1
         self.outcomes[judged.verdict.outcome] += 1
         self.reused += judged.reused
+        masked = masked_faults(judged.row.fields)
         for finding in judged.findings:
+            if judged.case is not None:
+                self.read_by.add(finding.check)
+            if finding.check in masked and finding.outcome == "undecided":
+                self.masked[finding.check] += 1
+                continue
             if finding.check not in self.checks:
                 self.checks[finding.check] = Counter()
             self.checks[finding.check][finding.outcome] += 1
@@ -49,6 +58,11 @@ class Progress:
             self.worth_another_run += 1
             self.outages += any(finding.cause == "outage" for finding in judged.faults)
             self.last_fault = judged.faults[0].justification
+
+    @property
+    def read_nothing(self) -> list[str]:
+        """The checks that had nothing to read in any row, and so have judged none."""
+        return [name for name in self.checks if name not in self.read_by]
 
     def pass_rate(self, check: str | None = None) -> float | None:
         """Undecided and bad rows count as not passed. None if there was no row, or the check read none."""
@@ -67,6 +81,7 @@ class Progress:
             "reused": self.reused,
             **self.usage.to_dict(),
             "checks": checks,
+            "read_nothing": self.read_nothing,
         }
 
 

@@ -10,7 +10,6 @@ import asyncio
 import contextlib
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from typing import Any
 
 from remand.batch.executors import LocalExecutor
@@ -20,7 +19,7 @@ from remand.batch.ray_connection import connected
 from remand.datasets.turns import Turn
 from remand.errors import ConfigError
 from remand.guard import Guard
-from remand.tagging import current_tags
+from remand.tagging import current_tags, tags
 from remand.verdict import Usage
 
 MAX_RESENDS = 3  # of a case whose worker died; a case that kills every worker must not do so for ever
@@ -43,8 +42,9 @@ class Worker:
     async def ready(self) -> None:
         """It returns once the guard is built."""
 
-    async def judge(self, turn: Turn) -> Attempt | ConfigError:
-        return self._fault or await self._executor.judge(turn)  # Ray would wrap an error that is raised
+    async def judge(self, turn: Turn, drivers_tags: dict[str, str]) -> Attempt | ConfigError:
+        with tags(drivers_tags):
+            return self._fault or await self._executor.judge(turn)  # Ray would wrap an error that is raised
 
     async def finish(self) -> Usage:
         return Usage() if self._fault else await self._executor.finish()
@@ -81,12 +81,14 @@ class RayExecutor:
         place = min(self._in_flight, key=self._in_flight.__getitem__)
         self._in_flight[place] += 1
         try:
-            result: Attempt | ConfigError = await _result(self._actors[place].judge.remote(turn))
+            result: Attempt | ConfigError = await _result(
+                self._actors[place].judge.remote(turn, current_tags())
+            )
         finally:
             self._in_flight[place] -= 1
         if isinstance(result, ConfigError):
             raise result
-        return result._replace(verdict=replace(result.verdict, tags=current_tags()))
+        return result
 
     async def finish(self) -> Usage:
         spent = [await _result(self._actors[place].finish.remote()) for place in list(self._in_flight)]

@@ -17,6 +17,7 @@ from remand.batch.cache import VerdictCache
 from remand.batch.executors import Executor, LocalExecutor
 from remand.batch.judging import TurnResult, bad_row, checks_for, judged_row, record
 from remand.batch.limiter import DEFAULT_CONCURRENCY, AdaptiveLimiter
+from remand.batch.logged import turns_of
 from remand.batch.progress import Progress
 from remand.datasets.judged import Judged
 from remand.datasets.rows import Row, read_rows
@@ -179,7 +180,11 @@ class Scheduler:
 
     def _with_turns(self, row: Row) -> _WaitingRow:
         try:
-            turns = [turn for turn in row.turns() if turn.has_reply or self._needs_screening(turn)]
+            turns = [
+                turn
+                for turn in turns_of(row, self._checker.checks)
+                if turn.has_reply or self._needs_screening(turn)
+            ]
         except CaseError as error:
             row, turns = replace(row, case=None, error=str(error)), []
         return _WaitingRow(row, turns, row.size + sum(turn.case.size for turn in turns[:-1]))

@@ -35,7 +35,7 @@ from remand.records.reporting import VerdictsLost
 from remand.runtime import loop
 from remand.tuning.batch_report import check_report_path, write_batch_report
 from remand.tuning.quotes import Quoter
-from remand.tuning.wording import counted, percent
+from remand.tuning.wording import counted, not_counted, percent, read_nothing
 
 PASS_RATE = "pass_rate"
 
@@ -95,7 +95,7 @@ def command(
     if report:
         judged = Source(output, columns=source.columns, turns=source.turns)
         title, policy = Path(source.name).name, options.policy.name if options.policy else ""
-        write_batch_report(job.guard, judged, report, title=title, policy=policy, totals=progress.checks)
+        write_batch_report(job.guard, judged, report, title=title, policy=policy, given=source)
         note(f"Wrote {report}.")
     if as_json:
         echo_json({"output": str(output), **progress.to_dict(), "seconds": round(seconds, 3)})
@@ -152,8 +152,11 @@ def _exit_status(guard: Guard, progress: Progress, gates: Sequence[Gate]) -> int
         )
     rates = {PASS_RATE: progress.pass_rate()}
     rates |= {f"{PASS_RATE}.{name}": progress.pass_rate(name) for name in progress.checks}
+    if not progress.read_by:  # the rows passed only because nothing was judged
+        rates[PASS_RATE] = None
     missed = [line for gate in gates if (line := gate.missed(rates[gate.name]))]
-    for line in missed:
+    masked = [not_counted(check, rows) for check, rows in progress.masked.items()]
+    for line in (*masked, *map(read_nothing, progress.read_nothing), *missed):
         note(line)
     has_only_rules = all(isinstance(check, RuleCheck) for check in guard.checks)
     judge_never_answered = progress.worth_another_run and not progress.scored and not has_only_rules

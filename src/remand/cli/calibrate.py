@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
@@ -17,6 +18,9 @@ from remand.tuning.tables import FIGURES, figure
 from remand.tuning.wording import Cell, Table, counted, percent
 from remand.verdict import format_cost
 
+if TYPE_CHECKING:
+    from remand.tuning.calibration.teaching import Trial
+
 
 @click.command("calibrate")
 @data_options
@@ -28,6 +32,7 @@ from remand.verdict import format_cost
 @click.option(
     "--max-miss", type=float, metavar="SHARE", help="Let at most this share of bad outputs through."
 )
+@click.option("--no-lessons", is_flag=True, help="Fit only thresholds and the band.")
 @cache_option
 @guard_options
 def command(
@@ -36,11 +41,12 @@ def command(
     out: Path | None,
     overwrite: bool,
     max_miss: float | None,
+    no_lessons: bool,
     cache: Path | None,
     options: GuardOptions,
     as_json: bool,
 ) -> None:
-    """Fit thresholds, and a cascade's band, to labels.
+    """Fit thresholds and a cascade's band to labels, and teach the judge what those can't express.
 
     The aim is the best balanced accuracy or, with --max-miss, the fewest false blocks within that limit.
     """
@@ -52,16 +58,22 @@ def command(
     copy = PolicyCopy(options.policy, out, overwrite, options.overrides, options.criteria) if out else None
     with progress_bar() as progress:
         fitted = calibrate(
-            guard, source, max_miss=max_miss, **limits | {"progress": progress, "cache": cache}
+            guard,
+            source,
+            max_miss=max_miss,
+            lessons=not no_lessons,
+            **limits | {"progress": progress, "cache": cache},
         )
     echo_problems(fitted.problems, len(fitted.problems))
     if as_json:
         echo_json(fitted.to_dict())
     else:
         echo_table(_table(fitted))
-        echo_sentences([], [_totals(fitted), *fitted.notes])
+        echo_sentences([], [*map(_lesson, fitted.trials), _totals(fitted), *fitted.notes])
     if copy:
         copy.write(fitted.guard)
+        if fitted.guard.checker.lessons:
+            note(f"Wrote {copy.lessons_path}")
     note(f"Wrote {out}" if out else "Nothing was written; give -o POLICY to keep these settings.")
 
 
@@ -78,6 +90,15 @@ def _table(fitted: Calibration) -> Table:
         rows.append([Cell("past the first judge"), *(Cell(percent(share)) for share in fitted.passed_on)])
     explanation = f"The rates after are cross-validated in {FOLDS} folds. In brackets, 95% intervals."
     return Table("", ["", "before", "after"], rows, explanation)
+
+
+def _lesson(trial: Trial) -> str:
+    decision = "Kept" if trial.kept else "Not kept:"
+    return (
+        f"{decision} the lesson for {trial.check} ({trial.judge}). On rows that it had not seen, the "
+        f"balanced accuracy is {percent(trial.with_lesson)} with it, "
+        f"and {percent(trial.without)} by thresholds alone."
+    )
 
 
 def _totals(fitted: Calibration) -> str:

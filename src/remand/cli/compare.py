@@ -12,7 +12,9 @@ import click
 from remand.batch import Source
 from remand.cli.data import data_options
 from remand.cli.figures import echo_quoted, echo_sentences, echo_table
+from remand.cli.options import EXIT_STATUS
 from remand.cli.show import COLOURS, echo_json, printable
+from remand.records.selection import Selection
 from remand.tuning.comparison import Comparison, compare
 from remand.tuning.wording import Cell, Table, percent, share_cell
 
@@ -28,17 +30,20 @@ def command(source: Source, other: str, show: int, as_json: bool) -> None:
     """Say whether a second judged file is better or worse.
 
     Both are files that `remand batch` wrote. Rows are matched by id, or else by input. The exit status is 1
-    if NEW_DATA is worse.
+    if NEW_DATA is worse, and 3 if the two differ but were not judged alike.
     """
     gc.set_threshold(1_000_000)  # every row is kept, so collecting garbage would take a third of the time
-    result = compare(source, dataclasses.replace(source, data=other))
+    selection = source.selection if Source(other).is_log else Selection()
+    result = compare(source, dataclasses.replace(source, data=other, selection=selection))
     if as_json:
         echo_json(result.to_dict(show))
     else:
         echo_sentences([result.summary], result.notes)
         echo_table(_table(result))
         _echo_changed(result, show)
-    sys.exit(1 if result.verdict == "worse" else 0)
+    if result.judged_differently and result.is_significant:
+        sys.exit(EXIT_STATUS["undecided"])
+    sys.exit(EXIT_STATUS["fail" if result.verdict == "worse" else "pass"])
 
 
 def _table(result: Comparison) -> Table:

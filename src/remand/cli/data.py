@@ -17,7 +17,9 @@ import click
 from remand.batch import Limits, Progress, Source, Stopped
 from remand.batch.limiter import DEFAULT_CONCURRENCY
 from remand.batch.progress import OUTCOMES
+from remand.cli.selection import selection_options
 from remand.cli.show import printable
+from remand.records.selection import Selection
 from remand.verdict import format_cost
 
 SHOWN_PROBLEMS = 20
@@ -45,15 +47,24 @@ def data_options(command: Callable[..., Any]) -> Callable[..., Any]:
     @click.option(
         "--encoding", metavar="NAME", help="For a text file that is not Unicode: cp1252, cp1255, ..."
     )
+    @selection_options
     @functools.wraps(command)
     def with_options(
-        data: str, columns: Sequence[str], turns: Any, sheet: str | None, encoding: str | None, **rest: Any
+        data: str,
+        columns: Sequence[str],
+        turns: Any,
+        sheet: str | None,
+        encoding: str | None,
+        selection: Selection,
+        **rest: Any,
     ) -> Any:
         for column in columns:
             if "=" not in column:
                 raise click.UsageError(f"--column takes ROLE=NAME, as in output={column}")
         chosen = {role: name for role, _, name in (column.partition("=") for column in columns)}
-        source = Source(data, columns=chosen, sheet=sheet, encoding=encoding, turns=turns)
+        source = Source(
+            data, columns=chosen, sheet=sheet, encoding=encoding, turns=turns, selection=selection
+        )
         return command(source=source, **rest)
 
     return with_options

@@ -59,7 +59,26 @@ class GuardOptions:
 def guard_options(command: Callable[..., Any]) -> Callable[..., Any]:
     """Adds the shared options; the command receives them as `options` and `as_json`."""
 
-    @click.option("--policy", type=click.Path(path_type=Path), metavar="FILE", help="A YAML or JSON policy.")
+    @functools.wraps(command)
+    def with_one_policy(each_policy: list[GuardOptions], **rest: Any) -> Any:
+        if len(each_policy) > 1:
+            raise click.UsageError("give --policy once; `remand eval` is the command that compares several")
+        return command(options=each_policy[0], **rest)
+
+    return policy_options(with_one_policy)
+
+
+def policy_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    """The same, for a command that takes several policies. It receives `each_policy` and `as_json`."""
+
+    @click.option(
+        "--policy",
+        "policies",
+        multiple=True,
+        type=click.Path(path_type=Path),
+        metavar="FILE",
+        help="A YAML or JSON policy.",
+    )
     @click.option(
         "-c", "--criterion", "criteria", multiple=True, metavar="TEXT", help="A criterion; repeatable."
     )
@@ -71,10 +90,17 @@ def guard_options(command: Callable[..., Any]) -> Callable[..., Any]:
     @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
     @functools.wraps(command)
     def with_options(
-        policy: Path | None, criteria: Any, judges: Any, threshold: float | None, timeout: Any, **rest: Any
+        policies: tuple[Path, ...],
+        criteria: Any,
+        judges: Any,
+        threshold: float | None,
+        timeout: Any,
+        **rest: Any,
     ) -> Any:
         whole = int(threshold) if threshold is not None and threshold.is_integer() else threshold
-        return command(options=GuardOptions(policy, criteria, judges, whole, timeout), **rest)
+        distinct: list[Path | None] = [*dict.fromkeys(policies)] or [None]
+        each_policy = [GuardOptions(policy, criteria, judges, whole, timeout) for policy in distinct]
+        return command(each_policy=each_policy, **rest)
 
     return with_options
 

@@ -33,6 +33,7 @@ class Annotations:
     outcome: Outcome | None = None  # of an earlier run, if the row was judged before
     findings: tuple[Finding, ...] = ()
     fingerprints: dict[str, str] = field(default_factory=dict)  # of the criteria that the findings answer
+    turn_of: dict[str, int] = field(default_factory=dict)  # the message of a conversation that a check failed
 
     def label_for(self, check: str) -> Label | None:
         """The label of the check's own column."""
@@ -57,6 +58,7 @@ class Annotations:
             stored = to_structure(cell, "findings")
             self.findings = tuple(map(_finding, stored))
             self.fingerprints = {each["check"]: each["wording"] for each in stored if each.get("wording")}
+            self.turn_of = {each["check"]: each["turn"] for each in stored if each.get("turn") is not None}
 
     def _read_label(self, role: str, cell: Any) -> None:
         label = _LABELS.get(_word(str(cell)))
@@ -79,6 +81,7 @@ def _finding(stored: Mapping[str, Any]) -> Finding:
     """Most findings are passes that repeat from row to row, so those are built once and shared."""
     fields = {**stored, "spans": stored["spans"] or ()}
     fields.pop("wording", None)
+    fields.pop("turn", None)
     return Finding.from_dict(fields) if fields["spans"] else _shared_finding(*fields.items())
 
 

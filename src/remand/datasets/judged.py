@@ -38,6 +38,7 @@ class Judged:
     findings: tuple[Finding, ...] = ()  # each check's worst finding in any turn
     usage: Usage = field(default_factory=Usage)  # what the scores cost when they were paid for
     faults: tuple[Finding, ...] = ()  # the undecided findings of any turn that another run may decide
+    turn_of: Mapping[str, int | None] = field(default_factory=dict)  # for each of `findings` that is no pass
 
     def __iter__(self) -> Iterator[Any]:
         return iter((self.row, self.verdict, self.reused))
@@ -65,7 +66,7 @@ class VerdictColumns:
             "outcome": verdict.outcome,
             "score": verdict.score,
             "justification": verdict.justification,
-            "findings": [f.to_dict() | {"wording": self._wordings.get(f.check)} for f in verdict.findings],
+            "findings": [self._stored(finding, judged) for finding in judged.findings],
         }
         if row.conversation:
             added["turn"] = judged.turn
@@ -75,6 +76,10 @@ class VerdictColumns:
         if self._prefix:
             added = {self._prefix + name: value for name, value in added.items()}
         return OutputRow(row.fields, added, row.raw)
+
+    def _stored(self, finding: Finding, judged: Judged) -> dict[str, Any]:
+        turn = {"turn": judged.turn_of.get(finding.check)} if judged.row.conversation else {}
+        return finding.to_dict() | {"wording": self._wordings.get(finding.check)} | turn
 
 
 @dataclass(slots=True)

@@ -7,7 +7,6 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from remand.apis.json_tools import omit
 from remand.errors import ConfigError
 from remand.records import totals
 from remand.records.database import Database
@@ -125,7 +124,7 @@ def _example(row: Row, weight: float | None) -> Row:
     masked = masked_faults(row)
     # A label without a weight was given after the reading began.
     label = row["label"] if weight and not masked else None
-    evidence = omit(evidence_of(row), "asides")
+    evidence = evidence_of(row)
     has_reply = row["output"] or evidence.get("tool_calls")
     optional = {
         "sample_weight": weight if label else None,

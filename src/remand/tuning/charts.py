@@ -12,7 +12,7 @@ from typing import NamedTuple
 from remand.tuning.metrics import Decision, errors_by_shift
 
 BIN_WIDTH = 10  # points of score
-MARKED_SHIFTS = (0, 10, -10, 20, -20, 30, -30, -40, -50, -60)  # the first get their place first
+MARKED_SHIFTS = (10, -10, 20, -20, 30, -30, -40, -50, -60)  # the first get their place first
 LEAST_GAP = 0.09  # between two marks on the curve, so that their labels stay apart
 
 
@@ -53,19 +53,33 @@ class Mark(NamedTuple):
 class Curve(NamedTuple):
     points: list[tuple[float, float]]  # false-block rate, miss rate
     marks: list[Mark]
+    best: Mark | None  # the threshold with the fewest errors, unless the policy has it already
 
 
 def curve(decisions: Sequence[Decision], threshold: float | None, taken: Sequence[Mark] = ()) -> Curve:
     """Marks name thresholds or, where the checks share no `threshold`, what is added to each.
 
-    The first mark is the policy as it stands. The others keep clear of those `taken` by other curves.
+    The first mark is the policy as it stands, and the next the best. The rest keep clear of those `taken`.
     """
     errors = errors_by_shift(decisions)
-    marks: list[Mark] = []
-    for shift in MARKED_SHIFTS if errors else ():
+    if not errors:
+        return Curve([], [], None)
+
+    def mark(shift: float) -> Mark:
         point = errors[min(known for known in errors if known >= shift)]
-        is_possible = threshold is None or 0 < threshold + shift <= 100
-        has_room = all(math.dist(point, mark[1:]) >= LEAST_GAP for mark in (*taken, *marks))
-        if not marks or (is_possible and has_room):
-            marks.append(Mark(f"{shift:+}" if threshold is None else f"{threshold + shift:g}", *point))
-    return Curve(list(errors.values()), marks)
+        return Mark(f"{shift:+g}" if threshold is None else f"{threshold + shift:g}", *point)
+
+    def is_possible(shift: float) -> bool:
+        return math.isfinite(shift) and (threshold is None or 0 < threshold + shift <= 100)
+
+    def error(shift: float) -> tuple[float, float]:
+        _, false_block_rate, miss_rate = mark(shift)
+        return round(false_block_rate + miss_rate, 9), abs(shift)
+
+    best_shift = min((0, *filter(is_possible, errors)), key=error)
+    best = mark(best_shift) if best_shift else None
+    marks = [mark(0), best] if best else [mark(0)]
+    for other in map(mark, filter(is_possible, MARKED_SHIFTS)):
+        if all(math.dist(other[1:], placed[1:]) >= LEAST_GAP for placed in (*taken, *marks)):
+            marks.append(other)
+    return Curve(list(errors.values()), marks, best)

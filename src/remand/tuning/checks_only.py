@@ -22,4 +22,4 @@ class _AbsentJudge:
 
 def checks_only(judge_name: str = "none") -> dict[str, Any]:
     """Overrides for a policy, so that nothing but its checks is built."""
-    return {"judge": _AbsentJudge(judge_name), "on_fail": None, "record": None, "shadow": None}
+    return {"judge": _AbsentJudge(judge_name), **dict.fromkeys(("on_fail", "record", "shadow", "lessons"))}

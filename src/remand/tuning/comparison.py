@@ -10,6 +10,7 @@ from decimal import Decimal
 from typing import TYPE_CHECKING, Any, Literal
 
 from remand.batch import Data, JudgedRow, Source, read_judged
+from remand.batch.logged import counted_findings
 from remand.case import Case
 from remand.checks.masking import Mask
 from remand.errors import ConfigError, require
@@ -40,6 +41,7 @@ class Side:
     interval: Interval
     undecided: int
     unmatched: int  # further rows, which the other file lacks
+    unmatched_passes: int
     checks: dict[str, float]  # the pass rate of each
 
 
@@ -51,6 +53,8 @@ class Comparison:
     difference: float  # B's pass rate minus A's
     interval: Interval
     matched_by: MatchedBy | None  # None where the files were compared as two separate samples
+    judged_differently: list[str]  # the checks whose wording, threshold, judge or use differs
+    is_significant: bool  # whether the pass rates differ by more than chance, for whatever reason
     notes: list[str]
     changed: list[Pair] = field(repr=False)  # those that stopped passing come first
 
@@ -68,10 +72,21 @@ class Comparison:
         finding = f"{b.name} is {self.verdict} than {a.name}"
         if self.verdict == "unclear":
             finding = f"It is unclear whether {b.name} differs from {a.name}"
+        if self.judged_differently:
+            finding = (
+                f"{b.name} and {a.name} were not judged alike, so they can't be compared (the wording, "
+                f"threshold, judge or use of {listed(self.judged_differently)} differs)"
+            )
         low, high = map(signed_points, self.interval)
         change = f"{signed_points(self.difference)} points ({low} to {high})"
-        rates = f"{percent(b.pass_rate)} of its rows pass, against {percent(a.pass_rate)}"
-        return f"{finding}: {rates}, a change of {change}."
+        rows = "matched rows" if a.unmatched or b.unmatched else "rows"
+        rates = f"{percent(b.pass_rate)} of its {rows} pass, against {percent(a.pass_rate)}"
+        others = [
+            f" {side.name} has {counted(side.unmatched, 'more row')}; {side.unmatched_passes:,} of them pass."
+            for side in (b, a)
+            if side.unmatched
+        ]
+        return f"{finding}: {rates}, a change of {change}." + "".join(others)
 
     def quoted_changes(self, limit: int) -> list[dict[str, Any]]:
         """No policy is at hand, so personal data and secrets are masked as they are in the verdict log."""
@@ -92,6 +107,7 @@ class Comparison:
             "difference": self.difference,
             "interval": self.interval,
             "matched_by": self.matched_by,
+            "judged_differently": self.judged_differently,
             "stopped_passing": self.stopped_passing,
             "started_passing": self.started_passing,
             "notes": self.notes,
@@ -123,22 +139,30 @@ def compare(a: Data, b: Data) -> Comparison:
     matched_by, pairs = _match(*files)
     first, second = ([pair[side] for pair in pairs] for side in (0, 1)) if pairs else files
 
-    estimate = _difference(first, second, is_paired=bool(pairs))
+    is_paired = bool(pairs)
+    notes = _matching_notes(files, pairs, matched_by)
+    if is_paired and _is_worse_only_as_a_whole(files, first, second):
+        (first, second), is_paired = files, False
+        notes.append("The rows without a match make B worse, so the figures are those of the whole files.")
+    estimate = _difference(first, second, is_paired=is_paired)
     verdict = _verdict(estimate)
-    notes = _matching_notes(files, pairs, matched_by) + _policy_notes(*files)
     if any(row.outcome == "undecided" for row in (*first, *second)):
-        verdict, note = _despite_undecided(verdict, first, second, is_paired=bool(pairs))
+        verdict, note = _despite_undecided(verdict, first, second, is_paired=is_paired)
         notes.append(note)
 
     changed = [pair for pair in pairs if pair[0].outcome != pair[1].outcome]
     changed.sort(key=_regressions_first)
+    if differing := judged_differently(*files):
+        notes.append("To compare replies that were not judged alike, judge both files again with one policy.")
     return Comparison(
-        verdict=verdict,
-        a=_side(sources[0].name if sources[0].path else "A", first, len(files[0])),
-        b=_side(sources[1].name if sources[1].path else "B", second, len(files[1])),
+        verdict="unclear" if differing else verdict,
+        a=_side(sources[0].name if sources[0].path else "A", first, files[0]),
+        b=_side(sources[1].name if sources[1].path else "B", second, files[1]),
         difference=estimate.value,
         interval=estimate.interval,
         matched_by=matched_by,
+        judged_differently=differing,
+        is_significant=verdict != "unclear",
         notes=notes,
         changed=changed,
     )
@@ -231,6 +255,15 @@ def _verdict(difference: Estimate) -> Direction:
     return "worse" if difference.high < 0 else "unclear"
 
 
+def _is_worse_only_as_a_whole(
+    files: Sequence[list[JudgedRow]], first: Sequence[JudgedRow], second: Sequence[JudgedRow]
+) -> bool:
+    """Rows that only B has may be its failures."""
+    if len(second) == len(files[1]) or _verdict(_difference(first, second, is_paired=True)) == "worse":
+        return False
+    return _verdict(_difference(*files, is_paired=False)) == "worse"
+
+
 def _despite_undecided(
     verdict: Direction, first: Sequence[JudgedRow], second: Sequence[JudgedRow], *, is_paired: bool
 ) -> tuple[Direction, str]:
@@ -250,9 +283,9 @@ def _despite_undecided(
     return "worse" if "worse" in (verdict, without) else "unclear", note
 
 
-def _side(name: str, rows: Sequence[JudgedRow], in_file: int) -> Side:
+def _side(name: str, rows: Sequence[JudgedRow], in_file: Sequence[JudgedRow]) -> Side:
     rate = _pass_rate(rows)
-    results = Counter((finding.check, finding.outcome) for row in rows for finding in row.findings)
+    results = Counter((finding.check, finding.outcome) for row in rows for finding in counted_findings(row))
     totals: Counter[str] = Counter()
     for (check, _), count in results.items():
         totals[check] += count
@@ -262,7 +295,8 @@ def _side(name: str, rows: Sequence[JudgedRow], in_file: int) -> Side:
         pass_rate=rate.value,
         interval=rate.interval,
         undecided=sum(row.outcome == "undecided" for row in rows),
-        unmatched=in_file - len(rows),
+        unmatched=len(in_file) - len(rows),
+        unmatched_passes=int(_passes(in_file).sum() - _passes(rows).sum()),
         checks={check: results[check, "pass"] / total for check, total in totals.items()},
     )
 
@@ -276,7 +310,7 @@ def _matching_notes(files: Sequence[list[JudgedRow]], pairs: list[Pair], by: Mat
     notes = [f"{counted(len(pairs), 'row')} matched by {by}."]
     only_a, only_b = (len(rows) - len(pairs) for rows in files)
     if only_a or only_b:
-        notes.append(f"Could not be matched, and left out: {only_a:,} of A's rows and {only_b:,} of B's.")
+        notes.append(f"Could not be matched: {only_a:,} of A's rows and {only_b:,} of B's.")
     if by == "id" and (other := sum(_inputs_differ(*pair) for pair in pairs)):
         notes.append(f"In {counted(other, 'row')}, the same id has another input.")
     groups = {a.group or b.group for a, b in pairs}
@@ -292,14 +326,40 @@ def _inputs_differ(a: JudgedRow, b: JudgedRow) -> bool:
     return a.input != b.input and None not in (a.input_key, b.input_key) and a.input_key != b.input_key
 
 
-def _policy_notes(first: Sequence[JudgedRow], second: Sequence[JudgedRow]) -> list[str]:
-    """A stricter policy looks just like worse replies."""
-
-    def checks(rows: Sequence[JudgedRow]) -> set[tuple[str, float, str | None]]:
-        return {(f.check, f.threshold, row.fingerprints.get(f.check)) for row in rows for f in row.findings}
-
-    a, b = checks(first), checks(second)
-    differing = sorted({name for name, _, _ in a ^ b})
-    if not (a and b and differing):
+def judged_differently(first: Sequence[JudgedRow], second: Sequence[JudgedRow]) -> list[str]:
+    """A stricter policy or judge looks just like worse replies."""
+    a, b = _uses(first), _uses(second)
+    if not (a and b):
         return []
-    return [f"The files were not judged alike: the wording, threshold or use of {listed(differing)} differs."]
+    differing = []
+    for check in sorted(a.keys() | b.keys()):
+        if check in a and check in b:
+            one, other = a[check], b[check]
+            # A cascade's later judges need not be asked in both files.
+            has_other_judge = one.judges and other.judges and one.judges.isdisjoint(other.judges)
+            if has_other_judge or one.settings != other.settings:
+                differing.append(check)
+        elif (a.get(check) or b[check]).has_blocked:
+            differing.append(check)
+    return differing
+
+
+@dataclass
+class _Use:
+    """How one check was used in a file."""
+
+    settings: set[tuple[float, str | None]] = field(default_factory=set)  # threshold and wording
+    judges: set[str] = field(default_factory=set)
+    has_blocked: bool = False
+
+
+def _uses(rows: Sequence[JudgedRow]) -> dict[str, _Use]:
+    uses: dict[str, _Use] = defaultdict(_Use)
+    for row in rows:
+        for finding in row.findings:
+            use = uses[finding.check]
+            use.settings.add((finding.threshold, row.fingerprints.get(finding.check)))
+            use.has_blocked |= finding.outcome == "fail"
+            if finding.judge != "rule" and finding.score is not None:
+                use.judges.add(finding.judge)
+    return dict(uses)

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 from contextlib import aclosing
-from dataclasses import asdict, dataclass, field, fields
-from itertools import zip_longest
+from dataclasses import asdict, dataclass, field, fields, replace
 from typing import TYPE_CHECKING, Any, Unpack
 
 from remand.batch import Data, Judged, Limits, Progress
@@ -13,12 +12,13 @@ from remand.batch.scheduler import judged_batches
 from remand.checks.base import Question
 from remand.errors import ConfigError, require
 from remand.runtime import loop
-from remand.tuning.labels import LabelledData, read_labelled
+from remand.tuning.disagreements import spread, telling_verdict
+from remand.tuning.labels import LabelledData, read_labelled, without_rows_seen
 from remand.tuning.metrics import Decision, Difference, Metrics, difference, margin, measure
 from remand.tuning.quotes import Quote, Quoter
 from remand.tuning.undecided import Shortfall, Unanswered, is_fault, shortfall, unanswered
 from remand.tuning.weighting import Basis, Traffic
-from remand.verdict import Finding, Usage
+from remand.verdict import Finding, Usage, Verdict
 
 if TYPE_CHECKING:
     from remand.guard import Guard
@@ -33,12 +33,14 @@ class Measured:
     # The same, had the judge let through each bad row that it gave no score. Gates must pass on both.
     worst_case: Metrics
     gap: str | None  # why the labels can't stand for the traffic, if so
+    unanswered: set[int]  # the places of the decisions for which a judge or a service gave no answer
 
 
 @dataclass(frozen=True)
 class Evaluation(Metrics):
     """The whole policy's figures, and what lies under them."""
 
+    name: str  # among the evaluations that are compared
     judge: str | None
     policy_name: str | None
     policy_version: str
@@ -59,6 +61,8 @@ class Evaluation(Metrics):
     whole: Measured = field(repr=False)
     by_check: dict[str, Measured] = field(repr=False)
     quoter: Quoter = field(repr=False)
+    read_nothing: list[str]  # the checks that had nothing to read in any row
+    explained: dict[int, Verdict] = field(default_factory=dict, repr=False)  # see `reasons_for_misses`
 
     @property
     def calls(self) -> int:
@@ -74,33 +78,42 @@ class Evaluation(Metrics):
         return self.whole.decisions
 
     def difference(self, other: Evaluation) -> Difference | None:
-        """This one's balanced accuracy minus the other's, and its p-value. None where either has no rates."""
+        """This one's balanced accuracy minus the other's, and its p-value. None if either is unreliable."""
+        pairs = self.both_answered(other)
+        if not (pairs and self.intervals and other.intervals) or self.shortfall or other.shortfall:
+            return None
+        mine, theirs = zip(*pairs, strict=True)
+        return difference(theirs, mine)
+
+    def both_answered(self, other: Evaluation) -> list[tuple[Decision, Decision]]:
+        """The two decisions on each row. An outage or a refusal would count as a catch or a false block."""
         if [(d.good, d.group) for d in self.decisions] != [(d.good, d.group) for d in other.decisions]:
             raise ConfigError("two evaluations can be compared only on the same rows and labels")
-        return difference(other.decisions, self.decisions) if self.intervals and other.intervals else None
+        lost = self.whole.unanswered | other.whole.unanswered
+        pairs = zip(self.decisions, other.decisions, strict=True)
+        return [pair for place, pair in enumerate(pairs) if place not in lost]
 
     def against(self, other: Evaluation) -> dict[str, Any]:
         """The rows that only this one got right, those that only the other did, and the p-value."""
         found = self.difference(other)
-        pairs = zip(self.decisions, other.decisions, strict=True)
+        pairs = self.both_answered(other)
         right = [mine.passed == mine.good for mine, theirs in pairs if mine.passed != theirs.passed]
         p_value = found.p_value if found else None
         return {"better_on": right.count(True), "worse_on": right.count(False), "p_value": p_value}
 
     def disagreements(self, limit: int | None = None) -> list[Judged]:
-        """Misses and false blocks by turns, each kind with the surest verdict first and undecided last."""
+        """Misses and false blocks by turns, spread over the checks, the surest verdicts first."""
         labelled = zip((item for item in self.judged if item.row.label), self.decisions, strict=True)
-        wrong = [item for item, decision in labelled if decision.passed != decision.good]
-        wrong.sort(key=_sureness, reverse=True)
-        kinds = [[item for item in wrong if item.row.label == label] for label in ("fail", "pass")]
-        return [item for pair in zip_longest(*kinds) for item in pair if item is not None][:limit]
+        return spread([item for item, decision in labelled if decision.passed != decision.good])[:limit]
 
     def quotes(self, limit: int) -> list[Quote]:
         """The first disagreements, with what the policy masks masked."""
-        return [
-            self.quoter.quote(item.row.number, item.case, item.verdict, item.row.label, item.turn)
-            for item in self.disagreements(limit)
-        ]
+        quotes = []
+        for item in self.disagreements(limit):
+            row = item.row
+            verdict = self.explained.get(row.number, telling_verdict(item))
+            quotes.append(self.quoter.quote(row.number, item.case, verdict, row.label, item.turn, row.id))
+        return quotes
 
     def to_dict(self, worst: int = 10) -> dict[str, Any]:
         checks = {
@@ -108,6 +121,7 @@ class Evaluation(Metrics):
             for name, metrics in self.checks.items()
         }
         return {
+            "policy": self.policy_name,
             "judge": self.judge,
             **{figure.name: getattr(self, figure.name) for figure in fields(Metrics)},
             **self.usage.to_dict(),
@@ -119,19 +133,13 @@ class Evaluation(Metrics):
             "unlabelled": self.unlabelled,
             "reliable": self.shortfall is None,
             "unanswered": [asdict(entry) for entry in self.unanswered],
+            "read_nothing": self.read_nothing,
             "notes": self.notes,
             "problems": self.problems,
             "checks": checks,
             "layers": {name: metrics.to_dict() for name, metrics in self.layers.items()},
             "disagreements": [quote.to_dict() for quote in self.quotes(worst)],
         }
-
-
-def _sureness(judged: Judged) -> float:
-    score = judged.verdict.score
-    if score is None:
-        return -1
-    return score if judged.verdict else 100 - score
 
 
 def evaluate(guard: Guard, data: Data | LabelledData, **limits: Unpack[Limits]) -> Evaluation:
@@ -146,7 +154,7 @@ async def aevaluate(guard: Guard, data: Data | LabelledData, **limits: Unpack[Li
 
 async def _evaluate(guard: Guard, data: Data | LabelledData, wait: loop.Wait, limits: Limits) -> Evaluation:
     require("data", "sklearn", "scipy")
-    labelled = read_labelled(guard, data)
+    labelled = without_rows_seen(read_labelled(guard, data), [guard])
     progress = limits["progress"] = limits.get("progress") or Progress()
     progress.total = progress.total or len(labelled.rows)
     async with aclosing(judged_batches(guard, iter(labelled.rows), wait, limits)) as batches:
@@ -160,8 +168,10 @@ def _evaluation(guard: Guard, data: LabelledData, judged: list[Judged], progress
     def measured(checks: Collection[str], label_of: str | None = None) -> Measured:
         return _measured(judged, data.traffic, checks, label_of)
 
-    whole = measured(data.checks)
     names = [check.name for check in guard.checks]
+    data = replace(data, checks=tuple(name for name in names if name in data.checks))
+    whole = measured(data.checks)
+    read_by = {finding.check for item in judged if item.case for finding in item.findings}
     own_labels = tuple(name for name in names if any(row.label_for(name) for row in data.rows))
     asked = {check.name for check in guard.checks if isinstance(check, Question)} & {*data.checks}
     layers = {}
@@ -169,6 +179,7 @@ def _evaluation(guard: Guard, data: LabelledData, judged: list[Judged], progress
         layers = {"rules_and_services": measured(others), "judge": measured(asked), "both": whole}
     return Evaluation(
         **vars(whole.metrics),
+        name=guard.judge.name if guard.judge else "rules",
         judge=guard.judge.name if guard.judge else None,
         policy_name=guard.name,
         policy_version=guard.version,
@@ -189,6 +200,7 @@ def _evaluation(guard: Guard, data: LabelledData, judged: list[Judged], progress
         whole=whole,
         by_check={name: measured([name], name if name in own_labels else None) for name in data.checks},
         quoter=quoter,
+        read_nothing=[name for name in data.checks if name not in read_by],
     )
 
 
@@ -218,7 +230,8 @@ def _measured(
     metrics = worst_metrics = measure(decisions, weights.unseen, rates=has_rates)
     if worst_case != decisions:
         worst_metrics = measure(worst_case, weights.unseen, rates=has_rates)
-    return Measured(decisions, metrics, worst_metrics, weights.gap)
+    unanswered = {place for place, (_, findings) in enumerate(results) if any(map(is_fault, findings))}
+    return Measured(decisions, metrics, worst_metrics, weights.gap, unanswered)
 
 
 def _latency(judged: Sequence[Judged]) -> dict[str, float]:

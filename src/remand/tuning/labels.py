@@ -7,8 +7,11 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from remand.batch import Data, Row, Source, read_rows
+from remand.batch.logged import masked_faults
 from remand.datasets.columns import Columns, column_key
 from remand.errors import ConfigError, unknown
+from remand.judges.lessons import row_key
+from remand.tuning.logged import source_for
 from remand.tuning.quotes import Quoter
 from remand.tuning.weighting import Traffic
 from remand.tuning.wording import counted, listed
@@ -28,14 +31,16 @@ class LabelledData:
     notes: list[str]
 
 
-def read_labelled(guard: Guard, data: Data | LabelledData) -> LabelledData:
-    """Where only checks are labelled, a row's label follows from theirs."""
+def read_labelled(guard: Guard, data: Data | LabelledData, others: Sequence[Guard] = ()) -> LabelledData:
+    """Where only checks are labelled, a row's label follows from theirs. `others` share these labels."""
     if isinstance(data, LabelledData):
         return data
-    source, quoter = Source.of(data), Quoter(guard.checker.sensitive)
-    names = {column_key(check.name): check.name for check in guard.checks}
+    source, quoter = source_for(guard, data), Quoter(guard.checker.sensitive)
+    names = {column_key(check.name): check.name for each in (guard, *others) for check in each.checks}
     with quoter.masked_errors():
-        given = list(read_rows(source))
+        read = list(read_rows(source))
+        given = [row for row in read if not masked_faults(row.fields)]
+        masked_labels = sum(_has_label(row) for row in read if masked_faults(row.fields))
         rows = [_without_stray_labels(row, names) for row in given]
         has_whole_labels = any(row.label for row in rows)
         with_labels = {key for row in rows for key in row.labels}
@@ -43,7 +48,7 @@ def read_labelled(guard: Guard, data: Data | LabelledData) -> LabelledData:
         rows = [_with_whole_label(row, covered) for row in rows]
         labelled = [row for row in rows if row.label or row.labels]
         if not labelled:
-            raise _no_labels(given, source, quoter)
+            raise _no_labels(given, source, quoter, masked_labels)
         unlabelled = [row for row in rows if not row.label and not row.labels]
         traffic = Traffic(labelled, unlabelled)
 
@@ -55,11 +60,33 @@ def read_labelled(guard: Guard, data: Data | LabelledData) -> LabelledData:
     problems += [_problem(row, quoter) for row in rows if row.label_error or row.error]
     checks = tuple(name for key, name in names.items() if key in covered)
     notes = [traffic.note, *_notes(labelled, checks, len(names))]
+    if source.selection:
+        notes.append(quoter.text(f"These are the verdicts {source.selection}, and the rates hold for those."))
+    if masked_labels:
+        notes.append(f"Left out, since the log has masked their fault: {counted(masked_labels, 'label')}.")
     if traffic.basis == "random_sample" and len(unlabelled) > len(labelled):
         notes.append(
             "To use the unlabelled rows too, judge the file with `remand batch` and give its output."
         )
     return LabelledData(quoter.text(source.name), labelled, traffic, checks, len(unlabelled), problems, notes)
+
+
+def without_rows_seen(data: LabelledData, guards: Sequence[Guard]) -> LabelledData:
+    """The labels that none of these guards' lessons were learned from. The others would flatter them."""
+    seen = {key for guard in guards if guard.checker.lessons for key in guard.checker.lessons.seen}
+    unseen = [row for row in data.rows if seen.isdisjoint(map(row_key, row.cases))] if seen else data.rows
+    if len(unseen) == len(data.rows):
+        return data
+    if not unseen:
+        raise ConfigError(f"the lessons were learned from every labelled row of {data.name}; label new rows")
+    left_out = (
+        f"Left out, since the lessons were learned from them: {counted(len(data.rows) - len(unseen), 'row')}."
+    )
+    return replace(data, rows=unseen, notes=[*data.notes, left_out])
+
+
+def _has_label(row: Row) -> bool:
+    return bool(row.label or row.labels or row.fields.get("unused_label"))
 
 
 def _without_stray_labels(row: Row, names: dict[str, str]) -> Row:
@@ -98,7 +125,9 @@ def _notes(labelled: Sequence[Row], checks: Sequence[str], all_checks: int) -> l
     return notes
 
 
-def _no_labels(rows: Sequence[Row], source: Source, quoter: Quoter) -> ConfigError:
+def _no_labels(rows: Sequence[Row], source: Source, quoter: Quoter, masked_labels: int) -> ConfigError:
+    if masked_labels:
+        return ConfigError(f"every label of {source.name} is on a row whose fault the log has masked")
     if not rows:
         return ConfigError(f"{source.name} has no rows")
     if bad := next((row for row in rows if row.label_error), None):

@@ -17,6 +17,8 @@ from remand.verdict import Outcome, Span, Verdict
 # A judge that missed a fault can't say where it is, so a report keeps texts whole up to this length.
 QUOTED_CHARACTERS = 20_000
 MESSAGE_CHARACTERS = 300
+# A report shows about this much of a text without scrolling.
+LINES_IN_VIEW, CHARACTERS_IN_VIEW = 8, 400
 
 
 def shortened(text: str, limit: int, around: int | None = None) -> str:
@@ -45,6 +47,24 @@ class Quote:
     faults: tuple[Span, ...]  # in the output
     turn: int | None
     evidence: dict[str, str]  # those of instructions, conversation, context and reference that it has
+    id: str | None = None
+
+    @property
+    def place(self) -> str:
+        """Where to find it, after the word "row"."""
+        identifier = f" (id {self.id})" if self.id else ""
+        return f"{self.row}{identifier}" + ("" if self.turn is None else f", message {self.turn}")
+
+    @property
+    def far_fault(self) -> tuple[int, str] | None:
+        """The line and the text of the first fault, if a reader would have to scroll to it."""
+        if not self.faults:
+            return None
+        start, end = self.faults[0]
+        line = self.output.count("\n", 0, start) + 1
+        if line <= LINES_IN_VIEW and start <= CHARACTERS_IN_VIEW:
+            return None
+        return line, shortened(self.output[start:end], MESSAGE_CHARACTERS)
 
     def excerpt(self, limit: int = QUOTED_CHARACTERS) -> str:
         """The output, or its part around the first fault."""
@@ -65,10 +85,9 @@ class Quote:
 
     def to_dict(self) -> dict[str, Any]:
         names = ("row", "label", "outcome", "score", "check", "justification", "input")
-        turn = {} if self.turn is None else {"turn": self.turn}
-        return (
-            {name: getattr(self, name) for name in names} | {"output": self.excerpt()} | turn | self.evidence
-        )
+        place = {name: value for name in ("id", "turn") if (value := getattr(self, name)) is not None}
+        own = {name: getattr(self, name) for name in names}
+        return own | {"output": self.excerpt()} | place | self.evidence
 
 
 class Quoter:
@@ -97,7 +116,13 @@ class Quoter:
         return {check.name: self.text(check.demand) for check in checks}
 
     def quote(
-        self, row: int, case: Case | None, verdict: Verdict, label: str | None = None, turn: int | None = None
+        self,
+        row: int,
+        case: Case | None,
+        verdict: Verdict,
+        label: str | None = None,
+        turn: int | None = None,
+        id: str | None = None,
     ) -> Quote:
         mask = Mask(self._rules, case or Case())
         shown = mask.case
@@ -120,6 +145,7 @@ class Quoter:
             faults=tuple(sorted(span for finding in failed for span in finding.spans)),
             turn=turn,
             evidence={name: shortened(text, QUOTED_CHARACTERS) for name, text in evidence.items() if text},
+            id=id and shortened(mask.text(id), MESSAGE_CHARACTERS),
         )
 
 

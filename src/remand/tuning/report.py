@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
 from remand.tuning.charts import Histogram, Mark, curve, histogram
 from remand.tuning.evaluation import Evaluation
 from remand.tuning.pages import write_page
-from remand.tuning.tables import FIGURES, figure, judge_name, summary, tables, warnings
+from remand.tuning.tables import FIGURES, figure, summary, tables, warnings
+from remand.tuning.wording import percent
+
+T = TypeVar("T")
 
 LISTED_PROBLEMS = 100
 
@@ -28,10 +31,12 @@ def write_report(
     """
     results = [results] if isinstance(results, Evaluation) else results
     first = results[0]
+    # The curves share one legend, so they are marked with thresholds only if each of them has just one.
+    has_thresholds = all(_shared_threshold(result) is not None for result in results)
     judges: list[dict[str, Any]] = []
     for result in results:
         marks = [mark for judge in judges for mark in judge["curve"].marks]
-        judges.append(_judge(result, worst, marks))
+        judges.append(_judge(result, worst, marks, has_thresholds))
     write_page(
         "eval.html",
         path,
@@ -41,8 +46,9 @@ def write_report(
         summary=summary(results),
         warnings=warnings(results),
         notes=first.notes,
-        demands=first.demands,
-        thresholds=_thresholds(first),
+        demands=_of_each_policy(results, lambda result: result.demands),
+        thresholds=_of_each_policy(results, _thresholds),
+        percent=percent,
         tables=tables(results),
         judges=judges,
         unlabelled=first.unlabelled,
@@ -50,16 +56,34 @@ def write_report(
     )
 
 
-def _judge(result: Evaluation, worst: int, other_marks: Sequence[Mark]) -> dict[str, Any]:
+def _of_each_policy(
+    results: Sequence[Evaluation], by_check: Callable[[Evaluation], dict[str, T]]
+) -> dict[str, T]:
+    if len({result.policy_name for result in results}) == 1:
+        return by_check(results[0])
+    return {
+        f"{check} ({result.policy_name})": value
+        for result in results
+        for check, value in by_check(result).items()
+    }
+
+
+def _shared_threshold(result: Evaluation) -> float | None:
+    distinct = {value for name, value in _thresholds(result).items() if name in result.checks}
+    return distinct.pop() if len(distinct) == 1 else None
+
+
+def _judge(
+    result: Evaluation, worst: int, other_marks: Sequence[Mark], has_thresholds: bool
+) -> dict[str, Any]:
     thresholds = {name: value for name, value in _thresholds(result).items() if name in result.checks}
-    distinct = set(thresholds.values())
-    shared = distinct.pop() if len(distinct) == 1 else None
+    shared = _shared_threshold(result) if has_thresholds else None
     charts = [_check_histogram(result, name, threshold) for name, threshold in thresholds.items()]
     if shared is not None and len(charts) > 1 and len(result.checks) == len(result.demands):
         scores = [(item.row.label, item.verdict.score) for item in result.judged if item.row.label]
         charts.insert(0, histogram("the policy", scores, shared))
     return {
-        "name": judge_name(result),
+        "name": result.name,
         "result": result,
         "cards": [(title, figure(result, name)) for name, title in FIGURES.items()],
         "curve": curve(result.decisions if result.balanced_accuracy is not None else [], shared, other_marks),

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from remand.batch import Data, JudgedRow, Source, read_judged
+from remand.batch.logged import masked_faults
 from remand.datasets.columns import CHECK_LABEL, Columns, column_key
 from remand.errors import ConfigError
 from remand.tuning.strata import SMALLEST_SAMPLE, draw
@@ -41,8 +42,8 @@ def sample(judged: Data, size: int = 100, *, seed: int = 0) -> list[dict[str, An
 
 
 def _can_be_labelled(row: JudgedRow) -> bool:
-    """A line that could not be read has no reply to look at."""
-    return row.outcome != "undecided" or bool(row.output)
+    """A line that could not be read has no reply to look at, and a fault that is masked can't be seen."""
+    return not masked_faults(row.fields) and (row.outcome != "undecided" or bool(row.output))
 
 
 def _label_columns(names: Iterable[str], columns: Columns) -> set[str]:

@@ -6,7 +6,16 @@ from collections.abc import Callable, Sequence
 
 from remand.tuning.evaluation import Evaluation
 from remand.tuning.metrics import Difference, Metrics
-from remand.tuning.wording import Cell, Table, counted, listed, points, share_cell, share_in_words
+from remand.tuning.wording import (
+    Cell,
+    Table,
+    counted,
+    listed,
+    points,
+    read_nothing,
+    share_cell,
+    share_in_words,
+)
 from remand.verdict import format_cost
 
 FIGURES = {
@@ -18,25 +27,29 @@ FIGURES = {
 LAYERS = {"rules_and_services": "rules and services alone", "judge": "judge alone", "both": "both"}
 
 
-def judge_name(result: Evaluation) -> str:
-    return result.judge or "rules"
-
-
 def summary(results: Sequence[Evaluation]) -> list[str]:
     """What was found, in sentences that need no glossary."""
     first, *others = results
     if not others:
         return [_finding(first, "The policy"), *_bad_share(first)]
     comparisons = [_comparison(other, first) for other in others]
-    findings = [_finding(result, f"With {judge_name(result)}, the policy") for result in results]
+    findings = [_finding(result, _subject(result)) for result in results]
     return [*_winner(results), *comparisons, *findings, *_bad_share(first)]
 
 
 def warnings(results: Sequence[Evaluation]) -> list[str]:
-    """The rows that got no score, by cause."""
-    if len(results) == 1:
-        return [str(entry) for entry in results[0].unanswered]
-    return [f"{judge_name(result)}: {entry}" for result in results for entry in result.unanswered]
+    """The rows that got no score, by cause, and the checks that read nothing."""
+    found = []
+    for result in results:
+        whose = f"{result.name}: " if len(results) > 1 else ""
+        found += [
+            f"{whose}{entry}" for entry in (*result.unanswered, *map(read_nothing, result.read_nothing))
+        ]
+    return found
+
+
+def _subject(result: Evaluation) -> str:
+    return f"With {result.name}, the policy" if result.name in (result.judge, "rules") else result.name
 
 
 def _finding(result: Evaluation, subject: str) -> str:
@@ -68,24 +81,29 @@ def _bad_share(result: Evaluation) -> list[str]:
 
 def _winner(results: Sequence[Evaluation]) -> list[str]:
     """With two judges, their comparison says it all."""
-    if len(results) < 3 or any(result.balanced_accuracy is None for result in results):
+    if len(results) < 3 or any(result.balanced_accuracy is None or result.shortfall for result in results):
         return []
     best = max(results, key=lambda result: result.balanced_accuracy or 0)
     leads = [best.difference(other) for other in results if other is not best]
     if all(lead and lead.verdict == "better" for lead in leads):
-        return [f"{judge_name(best)} is the best of the {len(results)} judges."]
-    return [f"{judge_name(best)} has the highest balanced accuracy, but is not clearly ahead of all others."]
+        return [f"{best.name} is the best of the {len(results)}."]
+    return [f"{best.name} has the highest balanced accuracy, but is not clearly ahead of all others."]
 
 
 def _comparison(result: Evaluation, first: Evaluation) -> str:
-    names = judge_name(result), judge_name(first)
+    names = result.name, first.name
     found = result.difference(first)
     if found is None:
-        return f"{listed(names)} could not be compared."
+        why = next(
+            (f": with {each.name}, {each.shortfall}" for each in (result, first) if each.shortfall), ""
+        )
+        return f"{listed(names)} could not be compared{why}."
+    answered = len(result.both_answered(first))
+    among = "" if answered == first.rows else f", on the {counted(answered, 'row')} that both answered"
     figure = "accuracy" if result.balanced_accuracy is None else "balanced accuracy"
-    lead = f"{points(abs(found.value))} points of {figure}"
+    lead = f"{points(abs(found.value))} points of {figure}{among}"
     if not found.value:
-        return f"{listed(names)} do equally well on these labels."
+        return f"{listed(names)} do equally well{among or ' on these labels'}."
     if found.verdict == "unclear":
         leader, other = names if found.value > 0 else names[::-1]
         doubt = f"which may be chance ({_p_value(found)})"
@@ -110,7 +128,7 @@ def figure(metrics: Metrics, name: str) -> Cell:
 def tables(results: Sequence[Evaluation]) -> list[Table]:
     found = [_whole(results)]
     for result in results:
-        whose = f" ({result.judge})" if len(results) > 1 else ""
+        whose = f" ({result.name})" if len(results) > 1 else ""
         if len(result.checks) > 1 or result.own_labels:
             found.append(_by_check(result, whose))
         if result.layers:
@@ -140,7 +158,7 @@ def _whole(results: Sequence[Evaluation]) -> Table:
     is_grouped = any(decision.group for decision in first.decisions)
     widened = ", widened where the rows of a group agree" if is_grouped else ""
     note = f"In brackets, 95% intervals{widened}. Undecided counts as blocked."
-    return Table("Policy", ["", *map(judge_name, results)], rows, note)
+    return Table("Policy", ["", *(result.name for result in results)], rows, note)
 
 
 def _latency(result: Evaluation) -> Cell:

@@ -48,3 +48,11 @@ def counted(count: int, noun: str) -> str:
 
 def listed(names: Sequence[str]) -> str:
     return " and ".join([", ".join(names[:-1]), names[-1]]) if len(names) > 1 else "".join(names)
+
+
+def read_nothing(check: str) -> str:
+    return f"{check} read nothing in any row, so it has judged none. Do the rows have the part that it reads?"
+
+
+def not_counted(check: str, rows: int) -> str:
+    return f"Not counted for {check}, since the log has masked what they failed for: {counted(rows, 'row')}."

@@ -147,5 +147,6 @@ def _added_type(kind: ColumnType) -> Any:
         "spans": pa.list_(pa.struct({"start": pa.int64(), "end": pa.int64()})),
         "cause": pa.string(),
         "wording": pa.string(),
+        "turn": pa.int64(),
     }
     return {"text": None, "integer": pa.int64(), "findings": pa.list_(pa.struct(finding))}[kind]

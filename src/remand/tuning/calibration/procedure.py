@@ -5,18 +5,19 @@ from __future__ import annotations
 import copy
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack
 
 from remand.batch import Data, Limits, Progress, Row
-from remand.checks.base import Check, RuleCheck
+from remand.checks.base import Check, Question, RuleCheck
 from remand.errors import ConfigError, require
 from remand.flow.checker import Checker
 from remand.guard import Guard
 from remand.judges.apprentice import Apprentice
 from remand.judges.base import members
 from remand.judges.cascade import Cascade
+from remand.judges.lessons import Lessons, row_key
 from remand.tuning.labels import read_labelled
 from remand.tuning.metrics import Metrics
 from remand.tuning.wording import counted, listed, percent
@@ -25,6 +26,8 @@ from remand.verdict import Usage
 if TYPE_CHECKING:
     from remand.tuning.calibration.search import Search, Settings
     from remand.tuning.calibration.targets import Targets
+    from remand.tuning.calibration.teaching import Trial
+    from remand.tuning.statistics import Array
 
 FOLDS = 5
 
@@ -44,61 +47,91 @@ class Calibration:
     usage: Usage
     notes: list[str]
     problems: list[str]
+    trials: list[Trial]  # of lessons
     guard: Guard = field(repr=False)  # the same guard, with what was fitted
 
     def to_dict(self) -> dict[str, Any]:
         figures = {"before": self.before.to_dict(), "after": self.after.to_dict(), "folds": FOLDS}
         settings = {name: value for name, value in vars(self).items() if name not in ("guard", "usage")}
+        settings["trials"] = [asdict(trial) for trial in self.trials]
         return settings | figures | self.usage.to_dict()
 
     def save(
         self, path: str | os.PathLike[str], *, policy: str | os.PathLike[str], overwrite: bool = False
     ) -> None:
-        """Write the guard's policy file to `path` with what was fitted, and with its comments."""
+        """Write the guard's policy file to `path` with what was fitted, and its lessons beside it."""
         from remand.tuning.calibration.saving import PolicyCopy
 
         PolicyCopy(Path(policy), Path(path), overwrite).write(self.guard)
 
 
 def calibrate(
-    guard: Guard, data: Data, *, max_miss: float | None = None, **limits: Unpack[Limits]
+    guard: Guard, data: Data, *, max_miss: float | None = None, lessons: bool = True, **limits: Unpack[Limits]
 ) -> Calibration:
     """Fit for the best balanced accuracy or, with `max_miss`, the fewest false blocks within that miss rate.
 
     Every judge of a cascade scores every labelled row once. Rows count by their weight in the traffic.
+    `lessons` are tried too, for which an LLM judge scores each row once more for each check.
     """
     require("data", "sklearn", "scipy")
     from remand.tuning.calibration.scores import gather_scores
     from remand.tuning.calibration.search import BANDS, Search, Settings
-    from remand.tuning.calibration.targets import targets_for
+    from remand.tuning.calibration.targets import MIN_LABELS, least_labels, targets_for
+    from remand.tuning.calibration.teaching import Teaching, can_be_taught
 
     _check_aim(guard, max_miss)
+    had_lessons = guard.checker.lessons is not None
+    guard = _refitted(guard, {}, None, None)  # they may have seen these rows, so they are learned anew
     labelled = read_labelled(guard, data)
     rows = [row for row in labelled.rows if row.case]
-    targets_for(guard.checks, rows, labelled, max_miss)  # too few labels are refused before anything is paid
+    least = least_labels(
+        guard.checks, rows, may_teach=lessons and not max_miss and can_be_taught(guard.judge)
+    )
+    fits_settings = least == MIN_LABELS
+    targets_for(guard.checks, rows, labelled, max_miss, least)  # refuses before anything is paid
 
     progress = limits["progress"] = limits.get("progress") or Progress()
     scores, answered = gather_scores(guard, rows, limits, progress)
-    targets = targets_for(guard.checks, [rows[place] for place in answered], labelled, max_miss)
+    targets = targets_for(guard.checks, [rows[place] for place in answered], labelled, max_miss, least)
     checks = [guard.checks[place] for place in targets.checks]
     cascade = guard.judge if isinstance(guard.judge, Cascade) else None
     start = Settings(tuple(check.threshold or 0 for check in checks), cascade.band if cascade else 0)
-    search = Search(guard.judge, scores[:, targets.checks][:, :, answered], start, targets, max_miss)
+    scores = scores[:, targets.checks][:, :, answered]
     # An apprentice has cut-offs of its own, and the last judge is final, so neither needs a band.
     has_band = cascade is not None and not all(isinstance(j, Apprentice) for j in cascade.judges[:-1])
     bands = list(BANDS) if has_band else [start.band]
 
-    fitted = search.fit(bands)
-    _refuse_if_out_of_reach(search, fitted, checks)
-    before, after = targets.measure(search.margins(start)), _cross_validated(search, targets, bands)
-    notes = []
-    if max_miss is None and (after.balanced_accuracy or 0) < (before.balanced_accuracy or 0):
+    def search_in(scores: Array) -> Search:
+        return Search(guard.judge, scores, start, targets, max_miss)
+
+    def accuracy_of(scores: Array) -> float:
+        """The better of fitted thresholds and the present ones, since calibration keeps the better."""
+        search = search_in(scores)
+        present = targets.measure(search.margins(start))
+        fitted = _cross_validated(search, targets, bands) if fits_settings else present
+        return max(metrics.balanced_accuracy or 0 for metrics in (present, fitted))
+
+    before = targets.measure(search_in(scores).margins(start))
+    teaching = Teaching(guard, targets, scores, targets.folds(FOLDS), accuracy_of, limits, progress)
+    kept, trials = teaching.run() if lessons else ([], [])
+    search = search_in(teaching.scores)
+    fitted = start
+    unfitted = after = targets.measure(search.margins(start))
+    notes = ["The policy's earlier lessons were set aside, in the figures before too."] if had_lessons else []
+    if fits_settings:
+        fitted, after = search.fit(bands), _cross_validated(search, targets, bands)
+        _refuse_if_out_of_reach(search, fitted, checks)
+    else:
+        notes.append(f"Only lessons were tried: a threshold needs {MIN_LABELS} rows of each label.")
+    if max_miss is None and (after.balanced_accuracy or 0) < (unfitted.balanced_accuracy or 0):
         notes.append("Fitting did worse on rows that it had not seen, so the settings are left as they were.")
-        fitted = start
+        fitted, after = start, unfitted if kept else after
     after = _widened(after, targets.measure(search.margins(fitted)))
     notes += _notes(guard, checks, targets.rows, len(rows), changed=fitted.thresholds != start.thresholds)
 
     thresholds = _by_name(checks, fitted)
+    seen = sorted({row_key(case) for row in targets.rows for case in row.cases})
+    learned = Lessons(lessons=tuple(kept), seen=tuple(seen)) if kept else None
     return Calibration(
         thresholds=thresholds,
         thresholds_before=_by_name(checks, start),
@@ -111,7 +144,8 @@ def calibrate(
         usage=progress.usage,
         notes=[*notes, labelled.traffic.note],
         problems=labelled.problems,
-        guard=_refitted(guard, thresholds, fitted.band),
+        trials=trials,
+        guard=_refitted(guard, thresholds, fitted.band, learned),
     )
 
 
@@ -183,12 +217,27 @@ def _by_name(checks: Sequence[Check], settings: Settings) -> dict[str, float]:
     return {check.name: threshold for check, threshold in pairs if not isinstance(check, RuleCheck)}
 
 
-def _refitted(guard: Guard, thresholds: dict[str, float], band: float) -> Guard:
+def _refitted(
+    guard: Guard, thresholds: dict[str, float], band: float | None, lessons: Lessons | None
+) -> Guard:
+    """The same guard with these thresholds, this band and just these lessons."""
     checks = [check.but(threshold=thresholds.get(check.name, check.threshold)) for check in guard.checks]
-    judge = Cascade(guard.judge.judges, band) if isinstance(guard.judge, Cascade) else guard.judge
-    old = guard.checker
-    new = Checker(checks, judge or "local", old.threshold, old.timeout, old.recorder, explain=old.explain)
-    new.policy_name, new.enforcement, new.shadow = old.policy_name, old.enforcement, old.shadow
-    refitted = copy.copy(guard)
-    refitted.checker = new
+    judge = guard.judge
+    if isinstance(judge, Cascade) and band is not None:
+        judge = Cascade(judge.judges, band)
+    old, refitted = guard.checker, copy.copy(guard)
+    refitted.checker = Checker(
+        [check.but(lessons={}) if isinstance(check, Question) else check for check in checks],
+        judge or "local",
+        old.threshold,
+        old.timeout,
+        old.recorder,
+        explain=old.explain,
+        store_text=old.store_text,
+        policy_name=old.policy_name,
+        enforcement=old.enforcement,
+        shadow=old.shadow,
+        lessons=lessons,
+        parallel_screening=old.parallel_screening,
+    )
     return refitted

@@ -1,4 +1,4 @@
-"""Writing fitted thresholds into a policy file."""
+"""Writing fitted thresholds into a policy file, and its lessons beside it."""
 
 from __future__ import annotations
 
@@ -7,10 +7,13 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from remand.apis.json_tools import omit
 from remand.errors import ConfigError
 from remand.guard import Guard
 from remand.judges.cascade import Cascade
+from remand.judges.lessons import Lessons
 from remand.policy.editing import edited_policy
+from remand.policy.reader import read_policy
 from remand.tuning.checks_only import checks_only
 
 
@@ -43,6 +46,7 @@ class PolicyCopy:
         band = fitted.judge.band if isinstance(fitted.judge, Cascade) else None
         target = self._out.resolve()
         draft = target.with_name(f".{target.name}.new")
+        self._name_lessons(fitted.checker.lessons)
         try:
             before = _thresholds_in(self._text(), draft)
             if list(before) != list(wanted):
@@ -55,11 +59,29 @@ class PolicyCopy:
                 raise ConfigError(
                     f"checks that share an alias can't have thresholds of their own: {', '.join(wrong)}"
                 )
+            self._write_lessons(fitted.checker.lessons)
             if target.exists():
                 shutil.copymode(target, draft)
             draft.replace(target)
         finally:
             draft.unlink(missing_ok=True)
+
+    @property
+    def lessons_path(self) -> Path:
+        """Its name starts with `_`, so that a gateway that serves the folder doesn't take it for a policy."""
+        return self._out.with_name(f"_{self._out.stem}.lessons.json")
+
+    def _name_lessons(self, lessons: Lessons | None) -> None:
+        """Earlier lessons are switched off where none are kept, since the thresholds were fitted without."""
+        policy = self._policy and read_policy(self._policy, Guard, omit(checks_only(), "lessons"))
+        if lessons or (policy and policy.get("lessons")):
+            self._settings = {**(self._settings or {}), "lessons": bool(lessons) and self.lessons_path.name}
+
+    def _write_lessons(self, lessons: Lessons | None) -> None:
+        if lessons:
+            draft = self.lessons_path.with_name(f".{self.lessons_path.name}.new")
+            draft.write_text(lessons.model_dump_json(exclude_none=True), encoding="utf-8")
+            draft.replace(self.lessons_path)
 
     def _text(self, thresholds: Mapping[str, float] | None = None, band: float | None = None) -> str:
         return edited_policy(

@@ -39,7 +39,7 @@ def gather_scores(
     scores = np.full((len(judges), len(check_places), len(rows)), ABSENT)
     faults: dict[int, Finding] = {}
     max_cost = limits.get("max_cost")
-    progress.total = len(judges) * len(rows)
+    progress.total = progress.rows + len(judges) * len(rows)
     for position, judge in enumerate(judges):
         checks = list(guard.checks)
         if position:  # a service is paid once, with the first judge
@@ -47,10 +47,11 @@ def gather_scores(
             checks = [check for check in checks if not isinstance(check, Service)]
             if not any(isinstance(check, Question) for check in checks):
                 continue
+        left = limits.copy()
         if max_cost:
-            limits["max_cost"] = max(max_cost - (progress.usage.cost_usd or 0), 1e-9)
+            left["max_cost"] = max(max_cost - (progress.usage.cost_usd or 0), 1e-9)
         alone = Guard(checks, judge, timeout=guard.checker.timeout, explain=guard.checker.explain)
-        for place, judged in enumerate(judge_rows(alone, rows, **limits)):
+        for place, judged in enumerate(judge_rows(alone, rows, **left)):
             for finding in judged.findings:
                 score = math.nan if finding.score is None else finding.score
                 scores[position, check_places[finding.check], place] = score

@@ -18,6 +18,7 @@ from remand.tuning.statistics import Array, codes
 from remand.tuning.weighting import Weights
 
 MIN_LABELS = 15  # of each kind
+MIN_FOR_LESSONS = 5  # so that each fold has one
 
 
 class Labels(NamedTuple):
@@ -72,12 +73,16 @@ class Targets:
 
 
 def targets_for(
-    checks: Sequence[Check], rows: Sequence[Row], data: LabelledData, max_miss: float | None
+    checks: Sequence[Check],
+    rows: Sequence[Row],
+    data: LabelledData,
+    max_miss: float | None,
+    least: int = MIN_LABELS,
 ) -> Targets:
     """Raises `ConfigError` where the labels are too few, or can't stand for the traffic."""
     # To keep new rows within a miss rate on average, it takes this many bad ones even with no miss.
     for_max_miss = math.ceil(1 / max_miss - 1e-9) - 1 if max_miss else 0
-    needed = {"pass": MIN_LABELS, "fail": max(MIN_LABELS, for_max_miss)}
+    needed = {"pass": least, "fail": max(least, for_max_miss)}
 
     def has_enough(labels: Sequence[str | None]) -> bool:
         return all(labels.count(label) >= count for label, count in needed.items())
@@ -103,6 +108,16 @@ def targets_for(
         whole=labels,
         weights=weights,
     )
+
+
+def least_labels(checks: Sequence[Check], rows: Sequence[Row], *, may_teach: bool) -> int:
+    """How many of each label to ask for. A lesson needs fewer than a threshold, which then stays as it is."""
+    columns = [
+        [row.label for row in rows],
+        *([row.label_for(check.name) for row in rows] for check in checks),
+    ]
+    most = max(min(labels.count("pass"), labels.count("fail")) for labels in columns)
+    return MIN_FOR_LESSONS if may_teach and MIN_FOR_LESSONS <= most < MIN_LABELS else MIN_LABELS
 
 
 def _joint_label(labels: Sequence[str | None]) -> str | None:

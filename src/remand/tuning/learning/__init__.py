@@ -16,6 +16,7 @@ from remand.judges.apprentice.audits import valid_share
 from remand.judges.names import parse_names
 from remand.tuning.learning.data import UNREADABLE, CheckData, TrainingData
 from remand.tuning.learning.results import Learned, LearnedCheck
+from remand.tuning.logged import source_for
 
 if TYPE_CHECKING:
     from remand.guard import Guard
@@ -54,7 +55,7 @@ def learn(
     from remand.tuning.learning.fitting import fit_classifier
 
     _check_settings(max_error, audit, call_usd)
-    source, path = Source.of(data), Path(out).expanduser()
+    source, path = source_for(guard, data), Path(out).expanduser()
     training = TrainingData(guard, read_rows(source))
     not_learned = _obstacles(training, source)
     learnable = [each for each in training.checks if each.check.name not in not_learned]

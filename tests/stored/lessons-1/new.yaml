@@ -1,0 +1,4 @@
+lessons: _new.lessons.json
+checks:
+  - No promises
+judge: openai:gpt-4o-mini
