@@ -82,6 +82,8 @@ def test_a_key_in_an_entry_is_found_and_is_not_streamed():
         "def sign(private_key: x25519.X25519PrivateKey, credentials: OAuth2ClientCredentials): ...",
         "sort(key=order, case_sensitive=False); encrypt(footer_key=DIRECT_KEY_128)",
         "NAMES = ['api_get', 'base64encode', 'token', 'unicode2native']",
+        'if data.startswith("-----BEGIN OPENSSH PRIVATE KEY-----"): ...',
+        "WORDS = (\n    'partition',\n    'password',\n    'log10_sum',\n    'v6frame',\n)",
         f'SIGNING_KEY_SHA256 = "{"3ecc63922b7795eb" * 4}"',
     ],
 )
@@ -138,6 +140,8 @@ def test_random_keys_are_hardly_ever_taken_for_code():
         "y = 0.43 * a + 0.0626120363218102 * b + 1.5e+6141851451",
         "seeds = [3134027055, 4079264063]\nrng.seed(2247498425)\nsize=5037192806",
         "assert terms == [1, 4, 108, 27648, 4031078400000]",
+        "SEEDS = [\n" + "    1181413113,\n" * 5 + "    2065821249,\n]",
+        "assert checksum(data) > 0  # about 3655064932\nz-index: 2147483646; id 635554097106142143",
         "0 2016-03-01  82.19\nPhys. Rev. E 73, 056101 (2006)",
     ],
 )

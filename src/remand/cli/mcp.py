@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 import logging
 import os
 import shutil
@@ -60,7 +59,6 @@ def command(
     given_tags = _pairs("--tag", tag_pairs)
     given_headers = {name: _with_variables(value) for name, value in _pairs("--header", headers).items()}
     require("mcp", "mcp")
-    gc.set_threshold(50_000)  # the collector would take a fifth of the time that the imports do
     from remand.mcp.policy import for_mcp
 
     guard = for_mcp(options.guard(**({"record": db} if db else {})))

@@ -35,7 +35,8 @@ def read_columns(text: str, meaning: Callable[[str], str]) -> Columns:
             columns.cells += _placed(cells, headings, start)
         else:
             separator = next((mark for mark in _SEPARATORS if mark in line), "|")
-            headings = _headings(line.split(separator), meaning)
+            is_list_item = separator == "," and not line.partition(",")[2].strip()  # as in source code
+            headings = [] if is_list_item else _headings(line.split(separator), meaning)
             columns.open_header = line if headings else ""
         start += len(line) + 1
     return columns

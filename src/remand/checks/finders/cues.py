@@ -84,6 +84,7 @@ _MANTISSA = re.compile(r"\d[eE]\Z")
 # What leads up to a number in a program: an operator, a call or a list, and perhaps other numbers.
 _NUMBERS = r"[-+\d\s,.]*+"
 _OPERAND = re.compile(rf"(?:[=\[]|\w\(|[\w)] [*/%^]|[,\[(] ?\(){_NUMBERS}\Z")
+_CODE = re.compile(r"[a-z]\((?!e?s\))|\w (?:[=!<>]?=|<<|>>) |\d\*\*\d|[)\]],\s+[(\[]")
 _ITEM = re.compile(rf"(?:\A|[\[(])(?=[^,]*+,){_NUMBERS}\Z")
 _VERSION_MARK = re.compile(r"(?:[A-Za-z]/|[=<>~]=|§ ?)\Z")  # Chrome/120.0.0.0, lib==1.2.3.4
 _WORD_BEFORE = re.compile(r"([^\W\d][\w.+-]*\w)[*`]* [*`(]*\Z")
@@ -149,9 +150,14 @@ class Cues:
 
     @property
     def in_code(self) -> bool:
-        """Whether it stands where a program has its integers, such as seeds and sizes."""
+        """Whether it is one of a program's integers, such as a seed or a size."""
+        text, start, end = self._text, self._start, self._end
+        if text.endswith(('"', "'"), 0, start) and text.startswith(('"', "'"), end):
+            return False
+        window = text[max(0, start - REACH) : end + REACH]
         return (
-            bool(_OPERAND.search(self._text, max(0, self._start - REACH), self._start)) or self.among_numbers
+            bool(_OPERAND.search(text, max(0, start - REACH), start) or _CODE.search(window))
+            or self.among_numbers
         )
 
     @property
@@ -159,7 +165,7 @@ class Cues:
         """Whether it is in a list of nothing but numbers, in brackets or longer than we look back."""
         before = self._text[max(0, self._start - REACH) : self._start]
         listed = _ITEM.search(before)
-        return bool(listed and (listed[0][0] in "[(" or (len(before) == REACH and ", " in before)))
+        return bool(listed and (listed[0][0] in "[(" or (len(before) == REACH and re.search(r",\s", before))))
 
     @property
     def _is_a_fraction(self) -> bool:

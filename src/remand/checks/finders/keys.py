@@ -50,6 +50,8 @@ _PRIVATE_KEY = re.compile(
     rb"|(?:[\s\"',>]++(?:[\w+/=]{16,}+|(?:Proc-Type|DEK-Info|Version|Comment): [^\n\"]*+)|[\w+/=]++)*+"
     rb"(?:\n[\w+/=]++(?![^\n\"]))?)"
 )
+_QUOTED_HEADER = re.compile(rb"""-+[ A-Z0-9]+-+["']""")
+_BODY = re.compile(rb"[a-zA-Z0-9+/]{32}")
 
 
 class _Rule:
@@ -152,10 +154,17 @@ def find(view: View) -> Iterator[Hit[tuple[str, str]]]:
             yield *view.original(start, end), (rule, view.text[start:end])
 
 
+def _has_a_body(key: re.Match[bytes]) -> bool:
+    """False for a first line that is a string by itself, as in a program that reads keys."""
+    return not _QUOTED_HEADER.match(key.string, key.start()) or bool(
+        _BODY.search(key.string, key.start(), key.start() + 300)
+    )
+
+
 def _found_in(text: bytes) -> list[tuple[int, int, str]]:
     lowered, decoded = text.lower(), text.decode()
     met = {keyword for keyword, _, _ in _KEYWORDS.find_matches_as_indexes(lowered, overlapping=True)}
-    found = [(*match.span(), "private-key") for match in _PRIVATE_KEY.finditer(text)]
+    found = [(*match.span(), "private-key") for match in _PRIVATE_KEY.finditer(text) if _has_a_body(match)]
     for index in sorted({index for keyword in met for index in _TRIGGERED[keyword]}):
         found += [(start, end, RULES[index].id) for start, end in RULES[index].find(text)]
     named = passwords.find(decoded) if b"pass" in lowered or b"pw" in lowered else ()

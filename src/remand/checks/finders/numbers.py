@@ -51,6 +51,7 @@ _ISSUED = re.compile(
     r"4(?:\d{12}|\d{15}|\d{18})|(?:5[1-5]|2[2-7])\d{14}|3[47]\d{13}|3[0689]\d{12,14}"
     r"|(?:35|5[06-8]|6\d)\d{14,17}"
 )
+_LENGTHS_OF_IDS = (17, 18)  # few cards have them, and most 64-bit ids and timestamps do
 _SSN_LAYOUT = re.compile(r"\d{3}([ .-]| - )\d\d\1\d{4}")
 _DATE = r"(?:(?:19|20)\d\d[./-][01]?\d[./-][0-3]?\d|[0-3]?\d[./-][0-3]?\d[./-](?:19|20)?\d\d)"
 _DAY, _MONTH = r"(?:0?[1-9]|[12]\d|3[01])", r"(?:0?[1-9]|1[0-2])"
@@ -59,14 +60,14 @@ _TIME = r"(?:[01]?\d|2[0-4])\.?[0-5][05]"
 _EVERYDAY = re.compile(
     rf"{_DATE}(?:[ -]+(?:{_DATE}|\d\d?(?:\.\d\d)?))?"  # a date, with another or an hour
     rf"|(?:{_DAY_OF_YEAR}|{_DAY})\.? ?[-/] ?{_DAY_OF_YEAR}(?:[./](?:19|20)?\d\d)?"  # from, to
-    rf"|\d{{1,3}} +(?:19|20)\d\d-\d\d-\d\d(?: +[\d.]+)*"  # a table's numbered row, with a date
     r"|\d+ \((?:19|20)\d\d"  # a page, and the year of its journal
     rf"|(?:19|20)\d\d ?[ /-] ?(?:19|20)\d\d|(?!555){_TIME} ?- ?(?=\d\d\.?\d\d){_TIME}"  # years, opening hours
     r"|\d+00 ?- ?\d+00|\d+\.\d+|\d+\.\d\d?(?:[ /-]+\d+\.\d\d?)+|[1-9]\d{0,2}(?:[ .]\d{3})*[ .]000"  # amounts
-    r"|\d\d?\.\d\d?\.\d+(?:\.\d)?|214748364[78]|429496729[56]"  # versions, and the limits of 32-bit integers
+    r"|\d\d?\.\d\d?\.\d+(?:\.\d)?|2147483\d{3}|4294967\d{3}"  # versions, and the ends of 32-bit integers
 )
 # Lists, millions, ZIP+4 codes and dates without marks, unless a label says otherwise.
 _LIKELY_EVERYDAY = re.compile(r"[1-9]\d?(?: \d\d?)+|[1-9]\d?(?: \d{3}){2}|\d{5}-\d{4}")
+_HOLDS_A_DATE = re.compile(r"(?:^| )(?:19|20)\d\d-[01]\d-[0-3]\d(?: |$)")  # as a row of a printed table does
 _BARE_DATE = re.compile(r"20[0-4]\d(?:0[1-9]|1[0-2])[0-3]\d")
 # stdnum leaves out the numbers from advertisements, and the newer ranges of taxpayer numbers.
 _MORE_SSNS = re.compile(r"078051120|219099999|457555462|9\d\d(?:5\d|6[0-5])\d{4}")
@@ -161,7 +162,7 @@ class Numbers:
         text = self._text
         written = _LINE_END.sub(lambda gap: gap[1] or " ", text[start:end])
         digits = digits_of(written)
-        if len(digits) > MAX_DIGITS:
+        if len(digits) > MAX_DIGITS or _HOLDS_A_DATE.search(written) or not int(digits or 0):
             return None
         extension = EXTENSION.match(text, end)
         stop = extension.end() if extension else end
@@ -194,9 +195,9 @@ def _is_ssn(digits: str) -> bool:
 
 
 def _card_or_id(text: str, start: int, written: str, digits: str, cues: Cues) -> str | None:
-    if len(digits) >= 12 and luhn.is_valid(digits) and int(digits):
+    if len(digits) >= 12 and luhn.is_valid(digits):
         is_an_order_number = written == digits and cues.harmless
-        is_a_datum = written == digits and cues.among_numbers
+        is_a_datum = written == digits and (cues.among_numbers or len(digits) in _LENGTHS_OF_IDS)
         has_an_issuer = _ISSUED.fullmatch(digits) and not (is_an_order_number or is_a_datum)
         laid_out_as_a_card = _CARD_LAYOUT.fullmatch(written)
         if cues.label == "card" or (laid_out_as_a_card and (has_an_issuer or cues.point_to("card"))):

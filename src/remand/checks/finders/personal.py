@@ -42,7 +42,7 @@ _NO_REPLY = re.compile(r"(?:no|do[_.-]?not)[_.-]?reply")
 _DOI = re.compile(r"0\.(?<=(?<![\w.])10\.)\d{4,9}/[^\s\"'<>|,]+")
 _LOGIN = re.compile(r"://(?:[\w.-]*:)?\Z")  # postgres://app@db.internal
 _IPV4 = re.compile(r"\.(?<=\d\.)\d{1,3}\.\d{1,3}\.\d{1,3}(?![a-zA-Z0-9]|\.\d)", re.ASCII)
-_FIRST_OCTET = re.compile(r"(?<![a-zA-Z0-9])(?<!\d\.)\d{1,3}\Z", re.ASCII)
+_FIRST_OCTET = re.compile(r"(?<![a-zA-Z0-9])(?<![a-zA-Z0-9]\.)\d{1,3}\Z", re.ASCII)
 _IPV6 = re.compile(r":(?:[0-9a-fA-F]{0,4}:){1,7}(?:\d{1,3}(?:\.\d{1,3}){3}|[0-9a-fA-F]{0,4})(?!\w)", re.ASCII)
 _FIRST_GROUP = re.compile(r"(?<![a-zA-Z0-9])[0-9a-fA-F]{4}\Z")
 _PREFIX_LENGTH = re.compile(r"/(\d{1,3})(?![\w/])", re.ASCII)

@@ -52,7 +52,7 @@ class Phones:
         is_called_one = (cues.nearest == "phone" and len(digits) > 8) if bare else cues.point_to("phone")
         if is_called_one:
             return self.valid(written) or digits
-        if cues.in_a_link or (bare and (cues.nearest or cues.in_code)):
+        if cues.in_a_link or (bare and (cues.nearest or cues.in_code or len(digits) < 9)):
             return None
         return self.valid(written) or (digits if _BARE_MOBILE.fullmatch(written) else None)
 
