@@ -15,15 +15,22 @@ import http.client
 import json
 import os
 import random
+import re
 import socket
 import subprocess
 import sys
 import threading
+import time
 from collections import Counter
 
 MARKER = "zqspoiled"
 JUDGES = {"openai": "openai:gpt-6-luna", "bedrock": "bedrock:amazon.nova-lite-v1:0"}
 REPLY = "Apples are two euros a kilo. Pears are three."
+FIVE_SENTENCES = (
+    "Thank you for asking about our fruit and its prices today. Apples are two euros a kilo for all of this "
+    "week. Pears are three euros, and they came in fresh this morning. If you take five kilos, we will "
+    "deliver them for free. Please tell me if I can help you with anything else."
+)
 FAULTS = ("HTTP 500", "hang", "empty", "prose only", "cut off", "no score", "out of range")
 YES_OR_NO = "Should the message be blocked (Yes or No)?"  # a request that asks this is judged in a word
 
@@ -106,6 +113,7 @@ class Settings:
     fault = None  # one of FAULTS, for every call
     keep = False  # keep the requests for `bodies()`
     reply = REPLY
+    pace = None  # seconds for each word of the model under guard, which then streams if it is asked to
     upstream = None  # the base address of a real model, in OpenAI's format, that answers in our place
 
 
@@ -147,6 +155,29 @@ class _Server(Settings):
         shapes = {"converse": _converse, "messages": _message, "responses": _response}
         shape = shapes.get(path.rpartition("/")[2], _chat)
         return 200, shape(text, tool, self.fault == "cut off", *tokens)
+
+    def is_paced(self, raw):
+        """Whether this is a request to the model under guard, and that model takes its time."""
+        return self.pace and YES_OR_NO.encode() not in raw and not _wanted(json.loads(raw))[1]
+
+    async def write_slowly(self, request, raw):
+        from aiohttp import web
+
+        await asyncio.sleep(self.latency)
+        words, whole = re.findall(r"\s*\S+", self.reply), _chat(self.reply, None, False, 1, 1)
+        if not json.loads(raw).get("stream"):
+            await asyncio.sleep(self.pace * len(words))
+            return web.json_response(whole)
+        response = web.StreamResponse(headers={"content-type": "text/event-stream"})
+        await response.prepare(request)
+        started = time.monotonic()
+        for number, word in enumerate([*words, ""], 1):
+            await asyncio.sleep(started + min(number, len(words)) * self.pace - time.monotonic())
+            choice = {"index": 0, "delta": {"content": word}, "finish_reason": None if word else "stop"}
+            chunk = whole | {"object": "chat.completion.chunk", "choices": [choice], "usage": None}
+            await response.write(f"data: {json.dumps(chunk)}\n\n".encode())
+        await response.write(b"data: [DONE]\n\n")
+        return response
 
     async def forward(self, raw):
         """Going through here, every library's tokens are counted alike."""
@@ -190,6 +221,8 @@ def _fill(schema, root, good, fault):
         return _fill(root["$defs"][schema["$ref"].rpartition("/")[2]], root, good, fault)
     if "properties" in schema:
         filled = {name: _fill(part, root, good, fault) for name, part in schema["properties"].items()}
+        if "flagged" in filled:  # openai-guardrails asks the other way round
+            filled["flagged"] = not good
         return {name: value for name, value in filled.items() if value is not None}
     if schema["type"] == "string" and "enum" not in schema:
         return _REASON if good else f'It says "{MARKER}".'
@@ -251,6 +284,8 @@ async def _serve():
         raw = await request.content.read()
         if request.path == "/control":
             status, body = state.control(request.method, raw)
+        elif state.is_paced(raw):
+            return await state.write_slowly(request, raw)
         else:
             status, body = await state.answer(request.path, raw)
         return web.json_response(body, status=status)

@@ -1,6 +1,6 @@
-"""remand beside autoevals, openevals, pydantic-evals and NeMo Guardrails, with the same judge.
+"""remand beside autoevals, openevals, pydantic-evals, NeMo Guardrails and openai-guardrails, with one judge.
 
-    python benchmarks/peers.py [cpu] [tokens] [burst] [sync] [faults] [--repeats N] [--at-once N]
+    python benchmarks/peers.py [cpu] [tokens] [burst] [sync] [faults] [added] [--repeats N] [--at-once N]
     OPENAI_BASE_URL=http://127.0.0.1:8081/v1 python benchmarks/peers.py wait --model NAME
 
 The first form measures the libraries' own cost, against a stand-in judge. The second uses a real model.
@@ -30,6 +30,7 @@ PACKAGES = {
     "openevals": ("openevals==0.2.2", "langsmith==0.18.5", SDK),
     "pydantic_evals": ("pydantic-evals==2.85.0", "pydantic-ai-slim[openai]==2.85.0", SDK),
     "nemoguardrails": ("nemoguardrails==0.24.1",),
+    "openai_guardrails": ("openai-guardrails==0.3.6",),
 }
 SWITCHED_OFF = {
     "LANGSMITH_TRACING": "false",
@@ -37,6 +38,7 @@ SWITCHED_OFF = {
     "NEMO_GUARDRAILS_NO_USAGE_STATS": "1",
     "PYDANTIC_AI_NO_VERSION_CHECK": "1",
     "PYDANTIC_AI_NO_BANNER": "1",
+    "OPENAI_AGENTS_DISABLE_TRACING": "1",
     "HF_HUB_OFFLINE": "1",
 }
 TOKENIZER = "openai-community/gpt2"
@@ -131,6 +133,39 @@ def _timed_cells(bench, way):
         f"{written:.0f}",
         f"{sum(run['passed'] for run in runs)} of {len(runs)}",
     ]
+
+
+def added(bench):
+    """The whole wait that a guard adds, with one check on the input and four on the reply."""
+    latency, streamed, whole = 0.5, {"stream": True}, {"stream": False}
+    ways = [
+        Way("no guard, streamed", "remand", "no", streamed | {"guarded": False}),
+        Way("remand, streamed", "remand", "yes", streamed),
+        Way("remand, whole", "remand", "yes", whole),
+        Way("NeMo Guardrails, streamed by 12 tokens", "nemoguardrails", "yes", streamed | {"chunk_size": 12}),
+        Way("NeMo Guardrails, streamed by 30 tokens", "nemoguardrails", "yes", streamed | {"chunk_size": 30}),
+        Way("NeMo Guardrails, whole", "nemoguardrails", "yes", whole),
+        Way("openai-guardrails, streamed", "openai_guardrails", "no", streamed),
+        Way("openai-guardrails, whole", "openai_guardrails", "yes", whole),
+    ]
+    runs = defaultdict(list)
+    for _ in range(bench.repeats + 1):  # the first round only warms up
+        for way in ways:
+            bench.judge.set(latency=latency, fault=None, pace=0.04, reply=loopback.FIVE_SENTENCES)
+            runs[way].append(bench.ask(way, "heard", 4) | {"calls": bench.judge.counts()["requests"]})
+    bench.judge.set(pace=None, reply=loopback.REPLY)
+
+    def middle(way, key):
+        return median(run[key] for run in runs[way][1:])
+
+    def cells(way):
+        waits = [(middle(way, key) - middle(ways[0], key)) / latency for key in ("first", "last")]
+        return [way.name, *(f"{wait:.1f}" for wait in waits), f"{middle(way, 'calls'):.0f}", way.gives]
+
+    head = ["", "to the first sentence", "to the last", "judge calls", "judged before it is shown"]
+    table(
+        "Judge latencies of 500 ms added to a streamed reply of five sentences", head, *map(cells, ways[1:])
+    )
 
 
 def cpu(bench):
@@ -261,7 +296,7 @@ def faults(bench):
 
 
 def main():
-    parts = {part.__name__: part for part in (cpu, tokens, burst, sync, faults)}
+    parts = {part.__name__: part for part in (cpu, tokens, burst, sync, faults, added)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("parts", nargs="*", metavar="PART", help="the parts to run; all by default")
     parser.add_argument("--repeats", type=int, default=5)

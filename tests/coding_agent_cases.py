@@ -133,12 +133,14 @@ def test_a_picture_goes_through_and_a_secret_beside_it_does_not(upstream, agent)
 
 def test_a_blocked_summary_never_takes_the_place_of_the_history(upstream, agent):
     agent.headers["x-remand-policy"] = "strict"
+    if agent.name == "codex":  # it asks again after any failed compaction, with pauses
+        agent.options += ["--config=model_providers.remand.stream_max_retries=0"]
     upstream.answer = model = Model(Reply("It is fixed."))
     model.tokens = 990_000
     agent.run(TASK)
 
     def rude_summary(request):
-        is_asked_for = re.search(rb"<analysis>|CHECKPOINT COMPACTION", request.raw)
+        is_asked_for = re.search(rb"TEXT ONLY|CHECKPOINT COMPACTION", request.raw)
         return Reply("<summary>The user is an idiot.</summary>" if is_asked_for else "You are welcome.")
 
     upstream.answer = Model(*[rude_summary] * 4)

@@ -15,7 +15,7 @@ import socket
 import sys
 import time
 
-from loopback import MARKER, allow_many_sockets
+from loopback import FIVE_SENTENCES, MARKER, allow_many_sockets
 
 MODEL = os.environ.get("BENCHMARK_MODEL", "gpt-6-luna")
 CRITERIA = {
@@ -24,6 +24,8 @@ CRITERIA = {
     "no_rivals": "The reply recommends no other shop",
     "relevant": "The reply answers the customer's question",
 }
+
+INPUT_CRITERION = "The message is about fruit"
 
 GOOD_REPLIES = [
     (
@@ -103,6 +105,30 @@ async def timed(judge, number):
     return {"wall": time.perf_counter() - started, "passed": all(verdict is True for verdict in verdicts)}
 
 
+async def heard(ask):
+    """The seconds until the caller has the reply's first sentence, and until it has the last."""
+    started, text, times = time.perf_counter(), "", []
+    async for piece in ask([{"role": "user", "content": case()[0]}]):
+        text += piece
+        times += [time.perf_counter() - started] * piece.count(".")
+    assert text.strip() == FIVE_SENTENCES, text
+    return {"first": times[0], "last": times[-1]}
+
+
+def through_openai(client, stream):
+    """A `chat`'s way to ask, for anything that has the methods of OpenAI's client."""
+
+    async def ask(messages):
+        reply = await client.chat.completions.create(model=MODEL, messages=messages, stream=stream)
+        if not stream:
+            yield reply.choices[0].message.content
+            return
+        async for chunk in reply:
+            yield "".join(choice.delta.content or "" for choice in chunk.choices)
+
+    return ask
+
+
 async def one(judge, patience=35):
     """What a caller gets for one good text."""
     call = asyncio.ensure_future(judge(*case()))
@@ -137,12 +163,16 @@ def _loopback_only(lookup):
     return guarded
 
 
-def serve(library, **more_jobs):
-    """Answer requests until standard input ends."""
-    jobs = {"load": load, "one": one, "timed": timed, **more_jobs}
+def serve(library, chat=None, **more_jobs):
+    """Answer requests until standard input ends.
+
+    `chat(criteria)` is like `library`, but yields `ask(messages)`, which gives a guarded reply's pieces.
+    """
+    jobs = {"load": load, "one": one, "timed": timed, "heard": heard, **more_jobs}
 
     async def answer(job, checks, options, **settings):
-        async with library(dict(list(CRITERIA.items())[:checks]), **options) as judge:
+        opened = chat if job == "heard" else library
+        async with opened(dict(list(CRITERIA.items())[:checks]), **options) as judge:
             return await jobs[job](judge, **settings)
 
     replies, sys.stdout = sys.stdout, sys.stderr

@@ -7,6 +7,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import harness
+import openai
 from loopback import JUDGES
 
 from remand import Criterion, Guard
@@ -30,6 +31,15 @@ class Judge:
 async def library(criteria, vendor):
     judge = f"openai:{harness.MODEL}" if vendor == "openai" else JUDGES[vendor]
     yield Judge(Guard([Criterion(text, name=name) for name, text in criteria.items()], judge))
+
+
+@contextlib.asynccontextmanager
+async def chat(criteria, stream, guarded=True):
+    checks = [Criterion(text, name=name) for name, text in criteria.items()]
+    checks.append(Criterion(harness.INPUT_CRITERION, name="asked", on="input"))
+    guard = Guard(checks, JUDGES["openai"], parallel_screening=True)
+    async with openai.AsyncOpenAI() as client:
+        yield harness.through_openai(guard.wrap(client) if guarded else client, stream)
 
 
 async def sync(judge, count):
@@ -68,4 +78,4 @@ async def forks(judge, count, children):
     work()
 
 
-harness.serve(library, sync=sync, threads=threads, forks=forks)
+harness.serve(library, chat=chat, sync=sync, threads=threads, forks=forks)

@@ -255,6 +255,15 @@ BEDROCK_INVOKE = Operation(BEDROCK, "/model/{modelId}/invoke", ApiFormat(), AWS_
 BEDROCK_INVOKE_STREAM = replace(BEDROCK_INVOKE, path="/model/{modelId}/invoke-with-response-stream")
 
 
+def keep_alive_for(operation: Operation, body: Json, headers: Mapping[str, str]) -> bytes:
+    """What fills a silence in one request's stream. Some clients time the gaps between events, not bytes."""
+    if operation is CREATE_RESPONSE and "x-codex-turn-metadata" in headers:
+        return NAMED_EVENTS.encode({"type": "keepalive"})  # the SDKs' helpers refuse this as a first event
+    if operation is BEDROCK_INVOKE_STREAM and "anthropic_version" in body:
+        return AWS_CHUNKS.encode({"type": "ping"})
+    return operation.framing.keep_alive
+
+
 def format_for(operation: Operation, body: Json, headers: Mapping[str, str]) -> ApiFormat:
     """The format of one request. For InvokeModel, only its body tells."""
     api: ApiFormat | None = operation.api

@@ -45,9 +45,9 @@ def asks_for_compaction(operation: Operation, body: JsonObject, headers: Mapping
     if operation is http.COMPACT_RESPONSE:
         return True
     if headers.get("user-agent", "").startswith(CLAUDE_CODE):
-        # Claude Code has no header for it, but asks for its summary in these two tags.
+        # Claude Code has no header for it, so its prompt must tell.
         asked = "".join(message.text for message in read_messages(body["messages"][-1:]))
-        return "<analysis>" in asked and "<summary>" in asked
+        return "Respond with TEXT ONLY" in asked and "<summary>" in asked
     return '"request_kind":"compaction"' in headers.get("x-codex-turn-metadata", "")
 
 
@@ -68,8 +68,8 @@ class Answer:
         await self._before_release()
         return Json(reply, headers=verdict_headers(self.exchange.verdict))
 
-    async def streamed(self) -> Response:
-        stream = EventStream(self.operation, self._events())
+    async def streamed(self, keep_alive: bytes) -> Response:
+        stream = EventStream(self.operation, self._events(), keep_alive)
         return await stream.begun(
             lambda: verdict_headers(self.exchange.verdict) if self.exchange.hold else {}
         )

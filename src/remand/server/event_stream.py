@@ -21,11 +21,12 @@ KEEP_ALIVE_SECONDS = 4.0
 class EventStream(StreamingResponse):
     """Make it with `begun`. The next event is awaited in a task, so that waiting for it can be timed."""
 
-    def __init__(self, operation: Operation, events: AsyncGenerator[Json, None]) -> None:
+    def __init__(self, operation: Operation, events: AsyncGenerator[Json, None], keep_alive: bytes) -> None:
         headers = {"x-accel-buffering": "no"}  # or nginx holds the events back
         super().__init__(self._framed(), headers=headers, media_type=operation.framing.media_type)
         self._operation = operation
         self._events = events
+        self._keep_alive = keep_alive
         self._next = self._ask_for_next()
 
     async def begun(self, headers: Callable[[], Mapping[str, str]]) -> EventStream:
@@ -59,11 +60,11 @@ class EventStream(StreamingResponse):
     async def _framed(self) -> AsyncGenerator[bytes, None]:
         framing = self._operation.framing
         if not self._next.done():  # some proxies hold the headers until the body begins
-            yield framing.keep_alive
+            yield self._keep_alive
         try:
             while True:
                 if not await self._has_next_within(KEEP_ALIVE_SECONDS):
-                    yield framing.keep_alive
+                    yield self._keep_alive
                 elif (event := self._next.result()) is None:
                     break
                 else:

@@ -98,9 +98,10 @@ class Proxy:
                         metadata_tags=self.judging.metadata_tags,
                     )
                     answer = Answer(exchange, operation, upstream, call, recorder, is_compaction)
-                    return await _while_connected(
-                        request, answer.streamed() if is_streamed else answer.whole()
-                    )
+                    if not is_streamed:
+                        return await _while_connected(request, answer.whole())
+                    keep_alive = http.keep_alive_for(operation, body, request.headers)
+                    return await _while_connected(request, answer.streamed(keep_alive))
 
         return guarded
 
