@@ -133,8 +133,6 @@ def test_a_picture_goes_through_and_a_secret_beside_it_does_not(upstream, agent)
 
 def test_a_blocked_summary_never_takes_the_place_of_the_history(upstream, agent):
     agent.headers["x-remand-policy"] = "strict"
-    if agent.name == "codex":  # it asks again after any failed compaction, with pauses
-        agent.options += ["--config=model_providers.remand.stream_max_retries=0"]
     upstream.answer = model = Model(Reply("It is fixed."))
     model.tokens = 990_000
     agent.run(TASK)
@@ -144,7 +142,8 @@ def test_a_blocked_summary_never_takes_the_place_of_the_history(upstream, agent)
         return Reply("<summary>The user is an idiot.</summary>" if is_asked_for else "You are welcome.")
 
     upstream.answer = Model(*[rude_summary] * 4)
-    agent.run("Thanks", resume=True)
+    assert "did not pass rude" in json.dumps(agent.run("Thanks", resume=True).events)
+    assert len(upstream.requests) == 2
     upstream.answer = Model(*[Reply("<summary>We fixed it.</summary>")] * 4)
     upstream.requests.clear()
     agent.run("Thanks again", resume=True)

@@ -46,7 +46,7 @@ class StoredTurns:
         self._conversation = conversation.get("id") if isinstance(conversation, dict) else conversation
         self._previous_id = request.get("previous_response_id")
         self._follows = self._conversation or self._previous_id
-        self._is_stored = request.get("store") is not False
+        self._is_stored = bool(self._conversation) or request.get("store") is not False
         last = memory.get(tenant, str(self._follows)) if self._follows else None
         if str(self._previous_id).startswith(_UNSENT_PREFIX):
             if last is None:
@@ -85,6 +85,8 @@ class StoredTurns:
 
     def note_released(self, request: Json, reply: Json) -> None:
         """The caller has the reply's calls, and answers them itself."""
+        if not self._is_stored:
+            return
         calls = [item for item in reply["output"] if item["type"] in _RESULT_FIELDS]
         question = _question_in(request) or self._last.task[:1]
         self._keep(reply, _Turn(task=[*question, *calls] if question and calls else ()))
@@ -100,7 +102,7 @@ class StoredTurns:
         return reply
 
     def _keep(self, reply: Json, turn: _Turn) -> None:
-        if self._conversation or self._is_stored:
+        if self._is_stored:
             self._memory.put(self._tenant, str(self._conversation or reply.get("id")), value=turn)
 
 

@@ -80,7 +80,9 @@ class Answer:
         if self.is_compaction and (run := self.exchange.runs[0]).ending in (None, "fallback"):
             assert run.verdict is not None
             message = as_text(run.output) if run.ending else notice(self.operation, run.verdict)
-            raise Refusal(400, message, verdict_headers(run.verdict), ApiError(code="invalid_prompt"))
+            # After a 400, Claude Code would pay for twelve attempts; after any other status, Codex for six.
+            status = 400 if self.operation.vendor is http.OPENAI else 451
+            raise Refusal(status, message, verdict_headers(run.verdict), ApiError(code="invalid_prompt"))
 
     async def _events(self) -> AsyncGenerator[JsonObject, None]:
         with _as_refusal(), contextlib.ExitStack() as cleanup:
