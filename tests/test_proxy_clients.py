@@ -1,6 +1,5 @@
 """What real clients need of the gateway beyond a verdict. The upstream's replies are synthetic."""
 
-import base64
 import contextlib
 import gzip
 import json
@@ -89,8 +88,7 @@ def held_until(event, answer):
     [
         (b"/v1/responses", HELLO | {"stream": True}, b": keep-alive"),
         (b"/v1/messages", BODIES["claude"] | {"stream": True}, b"event: ping"),
-        (b"/model/m/invoke-with-response-stream", BODIES["nova"], b"keepAlive"),
-        (b"/model/m/invoke-with-response-stream", BODIES["claude"], base64.b64encode(b'{"type":"ping"}')),
+        (b"/model/m/invoke-with-response-stream", BODIES["claude"], b"keepAlive"),
     ],
 )
 def test_a_silent_stream_gets_headers_and_keep_alives(gateway, model, short_waits, path, body, keep_alive):

@@ -255,12 +255,10 @@ BEDROCK_INVOKE = Operation(BEDROCK, "/model/{modelId}/invoke", ApiFormat(), AWS_
 BEDROCK_INVOKE_STREAM = replace(BEDROCK_INVOKE, path="/model/{modelId}/invoke-with-response-stream")
 
 
-def keep_alive_for(operation: Operation, body: Json, headers: Mapping[str, str]) -> bytes:
-    """What fills a silence in one request's stream. Some clients time the gaps between events, not bytes."""
+def keep_alive_for(operation: Operation, headers: Mapping[str, str]) -> bytes:
+    """What fills a silence in one request's stream. Codex times the gaps between events, not bytes."""
     if operation is CREATE_RESPONSE and "x-codex-turn-metadata" in headers:
         return NAMED_EVENTS.encode({"type": "keepalive"})  # the SDKs' helpers refuse this as a first event
-    if operation is BEDROCK_INVOKE_STREAM and "anthropic_version" in body:
-        return AWS_CHUNKS.encode({"type": "ping"})
     return operation.framing.keep_alive
 
 

@@ -84,7 +84,9 @@ class Exchange(BaseExchange):
             shared = {"journal": self._flows[0].journal, "masking": self._flows[0].masking}
         elif self._make_journal:
             shared = {"journal": self._make_journal(evidence)}
-        open_flow = partial(self._opened_in.run, self.guard.flow, evidence, wait, **shared)
+        open_flow = partial(
+            self._opened_in.run, self.guard.flow, evidence, wait, shows_reasons=False, **shared
+        )
         choice = Choice(self._outgoing, ask, open_flow, len(self._choices), self.blocked)
         self._choices.append(choice)
         self._flows.append(self._open_flows.enter_context(choice.flow))

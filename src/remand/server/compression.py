@@ -22,7 +22,7 @@ def unpacked(body: bytes, encoding: str, limit: int) -> bytes:
         if encoding == "zstd":
             decompressor = zstandard.ZstdDecompressor(max_window_size=_MAX_WINDOW)
             with decompressor.stream_reader(body, read_across_frames=True) as reader:
-                return io.BufferedReader(reader).read(limit + 1)  # type: ignore[type-var]
+                return io.BufferedReader(reader).read(limit + 1)
     except (OSError, EOFError, zlib.error, zstandard.ZstdError):
         raise Refusal(400, f"the body is not valid {encoding}") from None
     if encoding != "identity":

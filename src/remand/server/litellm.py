@@ -99,7 +99,7 @@ def litellm_routes(judging: Judging) -> APIRouter:
             with tags(_tags(body, judging) | header_tags(request)), guard.recording_errors():
                 evidence = body.evidence()
                 rewrite = _Rewrite(evidence)
-                flow = guard.flow(evidence, caller=rewrite, can_restore=False)
+                flow = guard.flow(evidence, caller=rewrite, can_restore=False, shows_reasons=False)
             call = _ModelCall(flow, recorder, evidence.size + _CALL_OVERHEAD, rewrite)
             if body.litellm_call_id:
                 calls[key] = call

@@ -100,7 +100,7 @@ class Proxy:
                     answer = Answer(exchange, operation, upstream, call, recorder, is_compaction)
                     if not is_streamed:
                         return await _while_connected(request, answer.whole())
-                    keep_alive = http.keep_alive_for(operation, body, request.headers)
+                    keep_alive = http.keep_alive_for(operation, request.headers)
                     return await _while_connected(request, answer.streamed(keep_alive))
 
         return guarded
