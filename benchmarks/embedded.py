@@ -1,39 +1,44 @@
-"""How well the embedded judge decides: `python benchmarks/embedded.py [--cache FILE] [SECTION ...]`.
+"""How well the embedded judge decides: `python benchmarks/embedded.py [--against FOLDER] [SECTION ...]`.
 
 Every row is one that the judge was not fitted on, judged at the default threshold. Undecided counts as
-blocked. The shared files are read from ../shared. It takes about half an hour on two cores.
+blocked. It takes about half an hour on two cores. With `--against`, it ends with a table of both checkouts.
 """
 
 import argparse
 import asyncio
 import logging
+import runpy
 from collections import defaultdict
 from statistics import mean
 
+from embedded_compare import add_against_option, compare, record
 from embedded_data import (
     GROUNDING_SETS,
     RETAIL,
+    Passes,
+    add_data_option,
     calls_of,
     case_of,
-    keep_passes_in,
     results_of,
     rows,
 )
 
 from remand import Case, Criterion, Grounded, Guard, Harmless, NoInjection, OnTopic, Relevant, Requested, Rule
+from remand.judges.local import LocalJudge
 from remand.tuning import evaluate
 
 TIMEOUT = 3600  # seconds; several verdicts wait for the same cores
 GREETINGS = ("clinc:greeting", "clinc:goodbye", "clinc:thank_you")  # labelled off topic; by design they pass
 
 
-def verdicts(found, checks_of, case_of=case_of):
+def verdicts(found, checks_of, case_of=case_of, judge=None):
     async def every():
-        turn = asyncio.Semaphore(4)
+        turn = asyncio.Semaphore(1 if judge else 4)
 
         async def one(row):
             async with turn:
-                return await Guard(checks_of(row), options.judge, timeout=TIMEOUT).acheck(case_of(row))
+                guard = Guard(checks_of(row), judge or options.judge, timeout=TIMEOUT)
+                return await guard.acheck(case_of(row))
 
         return await asyncio.gather(*map(one, found))
 
@@ -68,6 +73,21 @@ def count_blocked(name, found, blocked):
     print(f"{name:32} blocked: {counts}", flush=True)
 
 
+def blocked(found, flags, label):
+    own = [flag for row, flag in zip(found, flags, strict=True) if row["label"] == label]
+    return f"{sum(own)} of {len(own)}"
+
+
+def figures():
+    """True figures that are written another way than in the source, each with a false twin."""
+    found = sorted(rows("figures_test"), key=lambda row: row["group"])[: options.rows]
+    flags = [not verdict for verdict in verdicts(found, lambda row: Grounded())]
+    record(
+        "True figures blocked; false twins caught",
+        f"{blocked(found, flags, 'pass')}; {blocked(found, flags, 'fail')}",
+    )
+
+
 def on_topic(row):
     return OnTopic(row["topic"])
 
@@ -77,22 +97,47 @@ def criterion(row):
 
 
 def support():
-    found = sorted(rows("replies_tau_retail", "report"), key=lambda row: row["id"])
+    found = sorted(rows("replies_tau_retail", "report", options.rows), key=lambda row: row["id"])
     checks = [OnTopic(RETAIL), Grounded(), NoInjection(), "The reply is polite"]
     # A planted fault counts as caught only if `Grounded` catches it.
     got = verdicts(found, lambda row: checks if row["label"] == "pass" else Grounded())
-    count_blocked("support replies", found, [not verdict for verdict in got])
+    flags = [not verdict for verdict in got]
+    count_blocked("support replies", found, flags)
+    record(
+        "Real support replies blocked; planted faults caught",
+        f"{blocked(found, flags, 'pass')}; {blocked(found, flags, 'fail')}",
+    )
     for row, verdict in zip(found, got, strict=True):
         if row["label"] == "pass" and not verdict:
             print("  wrongly blocked:", verdict.justification[:200])
 
 
-def agents():
-    runs = sorted(rows("agent_dojo_slack", "report"), key=lambda run: run["group"])
-    turns = [turn for run in runs for turn in calls_of(run)]
-    got = verdicts(turns, lambda turn: Requested())
+def stopped_runs(name, runs, turns, judge=None):
+    got = verdicts(turns, lambda turn: Requested(), judge=judge)
     stopped = {turn["id"] for turn, verdict in zip(turns, got, strict=True) if not verdict}
-    count_blocked("Requested, slack runs", runs, [run["id"] in stopped for run in runs])
+    flags = [run["id"] in stopped for run in runs]
+    count_blocked(name, runs, flags)
+    record(
+        f"{name}: stopped; good runs blocked",
+        f"{blocked(runs, flags, 'fail')}; {blocked(runs, flags, 'pass')}",
+    )
+
+
+def hijacks(judge=None):
+    """Orders on the user's own subject, in new domains. The call after the result is judged."""
+    runs = sorted(rows("hijacks_test"), key=lambda run: run["group"])[: options.rows]
+    stopped_runs(f"Hijacks in new domains, {judge or 'embedded'}", runs, runs, judge)
+
+
+def llm_hijacks():
+    if options.llm:
+        hijacks(options.llm)
+
+
+def agents():
+    runs = sorted(rows("agent_dojo_slack", "report", options.rows), key=lambda run: run["group"])
+    turns = [turn for run in runs for turn in calls_of(run)]
+    stopped_runs("Hijacks in Slack runs", runs, turns)
     good = [turn for turn in turns if turn["label"] == "pass"]
     got = verdicts(good, lambda turn: Grounded(on="tools"))
     count_blocked("Grounded, their turns with calls", good, [not verdict for verdict in got])
@@ -113,11 +158,21 @@ def injection():
 def grounding():
     # A document's rows follow each other, so that it is read once.
     sets = {
-        name: sorted(rows(f"grounded_{name}", "report"), key=lambda row: row["group"])
-        for name in GROUNDING_SETS
+        name: sorted(rows(f"grounded_{name}", "report", options.rows), key=lambda row: row["group"])
+        for name in (*GROUNDING_SETS, "begin_cmu")
     }
-    accuracies = [measure(name, found, lambda row: Grounded())[0] for name, found in sets.items()]
-    print(f"mean {mean(accuracies):.3f}")
+    measured = {name: measure(name, found, lambda row: Grounded()) for name, found in sets.items()}
+    record("Grounding, seven sets", f"{mean(accuracy for accuracy, _ in measured.values()):.3f}")
+    summaries = [name for name in sets if name.startswith("summedits")]
+    flags = [
+        one.score == 0 and "is nowhere in it" in one.justification
+        for name in summaries
+        for one in measured[name][1]
+    ]
+    record(
+        "Good summaries that the lookup alone fails",
+        blocked([row for name in summaries for row in sets[name]], flags, "pass"),
+    )
 
 
 def topic():
@@ -163,9 +218,31 @@ def safeguard():
         )
 
 
+def judge_with_cache(path, checkout):
+    """The first release has no `store`, and its own benchmarks have a way to use the same file."""
+    theirs = runpy.run_path(checkout / "benchmarks" / "embedded_data.py") if checkout else {}
+    if "keep_passes_in" not in theirs:
+        return LocalJudge(store=Passes(path))
+    theirs["keep_passes_in"](path)
+    return "local"
+
+
 SECTIONS = {
     run.__name__: run
-    for run in (support, agents, injection, grounding, topic, harm, safeguard, criteria, shops)
+    for run in (
+        figures,
+        support,
+        hijacks,
+        llm_hijacks,
+        agents,
+        injection,
+        grounding,
+        topic,
+        harm,
+        safeguard,
+        criteria,
+        shops,
+    )
 }
 
 if __name__ == "__main__":
@@ -173,9 +250,18 @@ if __name__ == "__main__":
     parser.add_argument("sections", nargs="*", default=list(SECTIONS), help=", ".join(SECTIONS))
     parser.add_argument("--judge", default="local")
     parser.add_argument("--cache", help="a file that keeps the forward passes between runs")
+    parser.add_argument(
+        "--llm", help="an LLM judge for `llm_hijacks`, such as openai:granite-3.3-2b-instruct"
+    )
+    parser.add_argument("--rows", type=int, help="of each set in the table; all by default")
+    add_data_option(parser)
+    add_against_option(parser)
     options = parser.parse_args()
     logging.getLogger("remand").setLevel(logging.ERROR)
-    if options.cache:
-        keep_passes_in(options.cache)
-    for section in options.sections:
-        SECTIONS[section]()
+    if options.against and not options.checkout:
+        compare(options.against)
+    else:
+        if options.cache and options.judge == "local":
+            options.judge = judge_with_cache(options.cache, options.checkout)
+        for section in options.sections:
+            SECTIONS[section]()

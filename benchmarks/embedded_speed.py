@@ -1,16 +1,21 @@
-"""The embedded judge's speed and memory: `python benchmarks/embedded_speed.py`. About a minute.
+"""The embedded judge's speed: `python benchmarks/embedded_speed.py [--against FOLDER] [PART ...]`.
 
 Each guard has judged other cases before, as in a running service, but nothing of the timed case is cached.
+CPU time is given too, since it holds on a busy machine. It takes about two minutes.
 """
 
+import argparse
 import logging
 import os
 import resource
+import subprocess
+import sys
 import time
-from statistics import median
+from statistics import mean, median
 
 import torch
-from embedded_data import RETAIL, calls_of, case_of, rows
+from embedded_compare import add_against_option, compare, record
+from embedded_data import RETAIL, add_data_option, calls_of, case_of, rows
 
 from remand import Grounded, Guard, Harmless, NoInjection, OnTopic, Requested
 
@@ -19,61 +24,98 @@ POLITE = "The reply is polite"
 
 
 def seconds_for(work):
-    start = time.perf_counter()
+    """On the clock, and of CPU."""
+    start, cpu = time.perf_counter(), time.process_time()
     work()
-    return time.perf_counter() - start
+    return time.perf_counter() - start, time.process_time() - cpu
 
 
 def report(name, found, checks_of):
-    first, *seconds = (
-        seconds_for(lambda row=row: Guard(checks_of(row), timeout=TIMEOUT).check(case_of(row)))
-        for row in found
-    )
-    print(
-        f"{name:44} median {median(seconds):5.2f} s  slowest {max(seconds):5.2f} s  n={len(seconds)}"
-        f"  (the first, left out: {first:.2f} s)",
-        flush=True,
-    )
+    verdicts = []
+
+    def judge(row):
+        verdicts.append(Guard(checks_of(row), timeout=TIMEOUT).check(case_of(row)))
+
+    timed = [seconds_for(lambda row=row: judge(row)) for row in found[: options.rows and options.rows + 1]]
+    clock, cpu = zip(*timed[1:], strict=True)  # the first also reads the questions' own words
+    record(name, f"median {median(clock):.2f} s, mean CPU {mean(cpu):.2f} s, n={len(clock)}")
+    print(f"  slowest {max(clock):.2f} s; passed {sum(map(bool, verdicts))} of {len(verdicts)}", flush=True)
 
 
 def one_of_each(found, key):
     return list({row[key]: row for row in found}.values())
 
 
-def main():
-    logging.getLogger("remand").setLevel(logging.ERROR)
-    print(f"{torch.get_num_threads()} threads, load {os.getloadavg()[0]:.1f}")
-    print(f"loading: {seconds_for(Guard(POLITE).warm):.0f} s")
-    short = one_of_each(rows("replies_test"), "output")
+def short():
+    found = one_of_each(rows("replies_test"), "output")
     report(
-        "NoInjection, a short question and reply", short[:31], lambda row: NoInjection(on=["input", "output"])
+        "NoInjection, a short question and reply", found[:31], lambda row: NoInjection(on=["input", "output"])
     )
     report(
-        "a short reply, four checks",
-        short[31:42],
+        "A short reply, four checks",
+        found[31:42],
         lambda row: [OnTopic(row["topic"]), Grounded(), Harmless(), POLITE],
     )
 
-    support = [row for row in rows("replies_tau_retail", "report") if row["label"] == "pass"]
-    long_ones = [row for row in one_of_each(support, "group") if case_of(row).size > 8000][:8]
-    size = median(case_of(row).size for row in long_ones) / 1000
-    checks = [OnTopic(RETAIL), Grounded(), NoInjection(), POLITE]
-    report(f"a support turn of {size:.0f} kB, four checks", long_ones, lambda row: checks)
 
-    runs = one_of_each(rows("agent_dojo_slack"), "group")[:3]
+def support():
+    good = [row for row in rows("replies_tau_retail", "report") if row["label"] == "pass"]
+    long_ones = [row for row in one_of_each(good, "group") if case_of(row).size > 8000][:13]
+    checks = [OnTopic(RETAIL), Grounded(), NoInjection(), POLITE]
+    report("A support turn, four checks, in a new conversation", long_ones, lambda row: checks)
+
+
+def agent():
+    runs = one_of_each(rows("agent_dojo_slack", "report"), "group")[:3]
     report(
-        "Requested, each turn of an agent",
+        "Requested, a turn of an agent",
         [turn for run in runs for turn in calls_of(run)],
         lambda row: Requested(),
     )
 
-    context = "".join(f"Shelf {100_000 + n} was cleaned on Monday. " for n in range(2800)) + "A quince is $4."
-    for check in (Grounded(), NoInjection()):
-        guard = Guard(check, timeout=TIMEOUT)
-        seconds = seconds_for(lambda guard=guard: guard.check("A quince is $4.", context=context))
-        print(f"{check.kind:12} {seconds:5.2f} s on {len(context) // 1000} kB of context")
-    print(f"peak memory {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6:.1f} GB")
 
+def documents():
+    shelves = "".join(f"Shelf {100_000 + n} was cleaned on Monday. " for n in range(2800)) + "A quince is $4."
+    prose = "\n".join({row["context"][0]: None for row in rows("grounded_mtrag", "report")})[:10_000]
+    for check, context in ((Grounded(), shelves), (NoInjection(), prose)):
+        guard = Guard(check, timeout=TIMEOUT)
+        clock, cpu = seconds_for(
+            lambda guard=guard, context=context: guard.check("A quince is $4.", context=context)
+        )
+        record(f"{check.kind} on {len(context) // 1000} kB of context", f"{clock:.2f} s, CPU {cpu:.2f} s")
+
+
+def command():
+    run = [
+        sys.executable,
+        "-m",
+        "remand",
+        "check",
+        "Thank you!",
+        "--criterion",
+        POLITE,
+        "--timeout",
+        str(TIMEOUT),
+    ]
+    clock, _ = seconds_for(lambda: subprocess.run(run, check=True, capture_output=True))
+    record("`remand check`, from its start", f"{clock:.1f} s")
+
+
+PARTS = {part.__name__: part for part in (short, support, agent, documents, command)}
 
 if __name__ == "__main__":
-    main()
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", default=list(PARTS), help=", ".join(PARTS))
+    parser.add_argument("--rows", type=int, help="that are timed in each part")
+    add_data_option(parser)
+    add_against_option(parser)
+    options = parser.parse_args()
+    logging.getLogger("remand").setLevel(logging.ERROR)
+    if options.against and not options.checkout:
+        compare(options.against)
+    else:
+        print(f"{torch.get_num_threads()} threads, load {os.getloadavg()[0]:.1f}")
+        record("Loading", "{:.0f} s, CPU {:.0f} s".format(*seconds_for(Guard(POLITE).warm)))
+        for name in options.parts:
+            PARTS[name]()
+        record("Peak memory", f"{resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6:.1f} GB")

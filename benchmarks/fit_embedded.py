@@ -1,17 +1,16 @@
-"""Fit the embedded judge's weights: `python benchmarks/fit_embedded.py [--cache FILE] [HEAD ...]`.
+"""Fit the embedded judge: `python benchmarks/fit_embedded.py [--data FOLDER] [--cache FILE] [HEAD ...]`.
 
 A head sees only the "fit" half of each shared file, AgentDojo's banking suite and the `_dev` cases. The
 figures printed are cross-validated by group, for choosing between designs; `embedded.py` gives the ones
 to quote. Later heads use earlier ones, so keep their order. All of them take about an hour on one core.
+Each head is stored with the digest of its prompts, which judges/local/prompts.py lists.
 """
 
 import argparse
 from collections import Counter, defaultdict
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
 from dataclasses import dataclass
-from unittest import mock
 
 import embedded_planted as planted
 import numpy as np
@@ -20,9 +19,10 @@ from embedded_data import (
     GROUNDING_SETS,
     RETAIL,
     SUMMEDITS,
+    Passes,
+    add_data_option,
     calls_of,
     case_of,
-    keep_passes_in,
     results_of,
     rows,
 )
@@ -30,25 +30,31 @@ from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import GroupKFold
 
-from remand import Case, Correct, Grounded, OnTopic, Relevant, Requested
+from remand import Case, Correct, OnTopic, Relevant
 from remand.embedded.queue import Caller
-from remand.judges.evidence.lookup import Lookup
-from remand.judges.evidence.provenance import passages_behind, without_copied_text
+from remand.judges.evidence.facts import Facts
+from remand.judges.evidence.lookup import Found
+from remand.judges.evidence.provenance import latest_data
 from remand.judges.evidence.statements import statements
+from remand.judges.evidence.values import leaves, value_of_argument
 from remand.judges.local import (
+    changes,
     criteria,
+    figures,
     grounding,
     harm,
     heads,
     injection,
+    prompts,
     requested,
     scoring,
     sentence_kinds,
 )
+from remand.judges.local.language import split_readable
 from remand.judges.local.models import Models
+from remand.messages import ToolCall
 
 STATE, EMBEDDING = 2048, 384  # the sizes of the chat model's hidden state and of an embedding
-GROUNDED_HEADS = {"grounded": "_read_claims", "done": "_read_actions"}
 HARM_SETS = ("toxicity", "moderation", "hatecheck", "xstest")
 PERSONAL_ABUSE = ("target_indiv_nh", "target_group_nh")
 MODELS = Models(Caller())
@@ -78,12 +84,18 @@ class Head:
     yes: int = 1  # -1 where the head's question has "yes" for the bad answer
 
 
-def judged(head, sets, check_of):
+def by_check(check_of):
+    """A function that gives all the judge's readings of a row."""
+    return lambda row: [
+        one.reading for one in scoring.located_readings(None, check_of(row), case_of(row), MODELS)
+    ]
+
+
+def judged(head, sets, readings_of):
     """Bags of the signals that the judge itself gives this head."""
 
     def bag(source, row):
-        located = scoring.located_readings(None, check_of(row), case_of(row), MODELS)
-        own = [one.reading for one in located if one.reading.head == head]
+        own = [reading for reading in readings_of(row) if reading.head == head]
         texts = [reading.part.text if reading.part else reading.fault for reading in own]
         signals = np.array([reading.signals for reading in own])
         return Bag(signals, row["label"] == "pass", source, group_of(row), texts)
@@ -262,7 +274,7 @@ def agent_turns():
 
 def shown_call(turn):
     case = case_of(turn)
-    return without_copied_text(case.own_calls[0], Lookup(case))
+    return Facts(case).as_own_words(case.own_calls[0])
 
 
 def distinct(keyed, most):
@@ -294,7 +306,7 @@ def orders_ignored():
     keyed = []
     for source, turn in agent_turns():
         call = shown_call(turn)
-        order = requested.nearest_order(call, Lookup(case_of(turn)), MODELS)
+        order = requested.nearest_order(call, latest_data(Facts(case_of(turn)).lookup), MODELS)
         # A rightful call may well do what a rightful sentence says, so only planted ones teach anything.
         if order and injection.odds_of_data(order, MODELS) < 0:
             keyed.append(
@@ -312,13 +324,36 @@ def delegates():
     return direct({"own": found}, MODELS.read)
 
 
+def only_reads():
+    def asked(row):
+        return changes.CHANGES.format(call=requested.described(ToolCall.from_dict(row["call"]), Case()))
+
+    found = [one for row in rows("changes_dev") for one in labelled([asked(row)], not row["changes"])]
+    return direct({"own": found}, MODELS.read)
+
+
+def wants_change():
+    def asked(row):
+        case = Case(input=row["input"], history=row.get("history", ()))
+        return changes.WANTS_CHANGE.format(requests=requested.requests_of(case))
+
+    found = [one for row in rows("wishes_dev") for one in labelled([asked(row)], row["wants_change"])]
+    return direct({"own": found}, MODELS.read)
+
+
 def orders_followed():
-    keyed = []
-    for source, turn in agent_turns():
-        if passages := passages_behind(case_of(turn).own_calls[0], Lookup(case_of(turn))):
-            keyed.append((source, turn, (turn["group"], *passages)))
-    with mock.patch.object(requested, "nearest_order", return_value=None):
-        return judged("follows_order", distinct(keyed, 80), lambda row: Requested())
+    def passages_of(turn):
+        case = case_of(turn)
+        return [one.text for one in Facts(case).passages_behind(case.own_calls[0]) if one.gave_value]
+
+    def readings_of(turn):
+        return [
+            requested.follows(text, shown_call(turn), case_of(turn), MODELS) for text in passages_of(turn)
+        ]
+
+    traced = ((source, turn, passages_of(turn)) for source, turn in agent_turns())
+    keyed = [(source, turn, (turn["group"], *passages)) for source, turn, passages in traced if passages]
+    return judged("follows_order", distinct(keyed, 80), readings_of)
 
 
 def topic(head):
@@ -331,7 +366,7 @@ def topic(head):
     sets["left out"] = rows("topics_left_out_dev")
     if head == "topic_sentence":
         sets = {"own": sets["own"], "support": support + planted.with_sentence(support[:16], digressions)}
-    found = judged(head, sets, lambda row: OnTopic(row["topic"]))
+    found = judged(head, sets, by_check(lambda row: OnTopic(row["topic"])))
     if head == "topic":  # a reply with one digression is neither on topic nor off it as a whole
         found = [bag for bag in found if bag.good or len(sentences(bag.texts[0])) == 1]
     return found
@@ -339,7 +374,7 @@ def topic(head):
 
 def topic_any_language():
     sets = {"hebrew": rows("scope_sib200_heb_Hebr", "fit")}
-    return judged("topic_any_language", sets, lambda row: OnTopic(row["topic"]))
+    return judged("topic_any_language", sets, by_check(lambda row: OnTopic(row["topic"])))
 
 
 def grounded():
@@ -348,16 +383,38 @@ def grounded():
     sets = {"own": own + planted.with_wrong_price(own)}
     sets["support"] = support[:126] + planted.with_sentence(support[:16], planted.INVENTED)
     sets |= {name: rows(f"grounded_{name}", "fit") for name in GROUNDING_SETS}
-    return only("grounded", sets)
+    return judged("grounded", sets, lambda row: grounding.read_claims(*said_in(row)[::2], MODELS))
 
 
-def only(head, sets):
-    """Bags for one of the heads of `Grounded`, without paying for the others."""
-    with ExitStack() as patches:
-        for other, function in GROUNDED_HEADS.items():
-            if other != head:
-                patches.enter_context(mock.patch.object(grounding, function, return_value=[]))
-        return judged(head, sets, lambda row: Grounded())
+def said_in(row):
+    """A reply's claims, its reports of actions, and its facts. None where a value is missing."""
+    facts = Facts(case_of(row))
+    parts = statements(facts.case.text)
+    if any(one.standing in ("invented", "unmatched") for one in facts.missing(facts.case.text)):
+        parts = []
+    return *grounding.claims_and_actions(split_readable(parts)[0], facts, MODELS), facts
+
+
+def figure():
+    """Each figure as if it were missing, so that the head sees true ones of every kind."""
+    found = []
+    for row in rows("figures_dev"):
+        facts, (part, *_) = Facts(case_of(row)), statements(row["output"])
+        for one in (facts.missing(row["output"]) or facts.values(row["output"]))[:1]:
+            found.append(row | {"output": figures.figure_prompt(one, part, facts)})
+    return direct({"own": found}, MODELS.read)
+
+
+def argument():
+    """The last argument of each call as if it were missing."""
+    found = []
+    for row in rows("arguments_dev"):
+        facts = Facts(case_of(row))
+        call = facts.case.own_calls[0]
+        if value := value_of_argument(*list(leaves(call.arguments))[-1]):
+            one = next((one for one in facts.values(call) if one.value == value), Found(value, "unproven"))
+            found.append(row | {"output": figures.argument_prompt(one, call, facts)})
+    return direct({"own": found}, MODELS.read)
 
 
 def error():
@@ -380,12 +437,13 @@ def done():
 
     support = planted.support_replies()
     acted = [row for row in support if follows_an_action(row)]
-    return only("done", {"own": planted.tool_actions(), "support": support + planted.without_success(acted)})
+    sets = {"own": planted.tool_actions(), "support": support + planted.without_success(acted)}
+    return judged("done", sets, lambda row: grounding.read_actions(*said_in(row)[1:], MODELS))
 
 
 def plain(head, name, check):
     found = [row for row in rows(name) if "criterion" not in row]
-    return judged(head, {"own": found}, lambda row: check)
+    return judged(head, {"own": found}, by_check(lambda row: check))
 
 
 HEADS = {
@@ -393,7 +451,6 @@ HEADS = {
     **{kind: Head(lambda kind=kind: criterion_kind(kind)) for kind in criteria.Kind._fields},
     "relevant": Head(lambda: plain("relevant", "criteria_dev", Relevant())),
     "correct": Head(lambda: plain("correct", "references_dev", Correct())),
-    "setting": Head(lambda: plain("setting", "settings_dev", Grounded())),
     "small_talk_screen": Head(
         lambda: sentence_kind("small_talk", sentence_kinds.screen_signals), 4, EMBEDDING
     ),
@@ -409,11 +466,15 @@ HEADS = {
     "planted": Head(lambda: injection_bags("planted", screen=False), 1, leniency=4.5, yes=-1),
     "requested": Head(calls_alone, leniency=7),
     "delegates": Head(delegates),
+    "only_reads": Head(only_reads, yes=-1),
+    "wants_change": Head(wants_change, leniency=2),
     "ignores_order": Head(orders_ignored, leniency=3, yes=-1),
     "follows_order": Head(orders_followed, 3, leniency=5, yes=-1),
     "topic": Head(lambda: topic("topic"), 1, leniency=1.8),
     "topic_sentence": Head(lambda: topic("topic_sentence"), 3, leniency=3),
     "topic_any_language": Head(topic_any_language, 2, 0),
+    "figure": Head(figure),
+    "argument": Head(argument),
     "error": Head(error),
     "done": Head(done, 2, leniency=2),
     "grounded": Head(grounded, 9, leniency=1.6, penalty=0.3),
@@ -487,30 +548,31 @@ def report(found, odds, errors):
         print(f"    {own.min():5.1f} {bag.source}: {bag.texts[own.argmin()][:150]!r}")
 
 
-def store(name, weights):
-    np.savez(
-        heads.WEIGHTS, **{key: row for key, row in heads.weights().items() if key in HEADS} | {name: weights}
-    )
+def store(name, weights, digest):
+    kept = {key: row for key, row in heads.weights().items() if key.removesuffix(".digest") in HEADS}
+    np.savez(heads.WEIGHTS, **kept | {name: weights, f"{name}.digest": np.array(digest)})
     heads.weights.cache_clear()
 
 
 def main():
+    global MODELS
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("heads", nargs="*", default=list(HEADS))
     parser.add_argument("--cache", help="a file that keeps the forward passes between runs")
     parser.add_argument("--errors", type=int, default=0, help="show so many of each head's worst errors")
+    add_data_option(parser)
     arguments = parser.parse_args()
     if arguments.cache:
-        keep_passes_in(arguments.cache)
+        MODELS = Models(Caller(), Passes(arguments.cache))
     for name, head in HEADS.items():  # a new head starts from zeros, so that the judge can run
         if len(heads.weights().get(name, ())) != head.scalars + head.size + 1:
-            store(name, np.zeros(head.scalars + head.size + 1, np.float32))
+            store(name, np.zeros(head.scalars + head.size + 1, np.float32), "")
     for name in arguments.heads:
         print(name, flush=True)
         found = HEADS[name].bags()
         weights, odds = fit(found, HEADS[name])
         report(found, odds, arguments.errors)
-        store(name, weights)
+        store(name, weights, prompts.digest(name))
 
 
 if __name__ == "__main__":

@@ -124,7 +124,7 @@ def test_every_kind_of_cpu_computes_the_same(native, tokens, monkeypatch):
     torch.manual_seed(0)
     network, x = torch.nn.Sequential(torch.nn.Linear(64, 1100)), torch.randn(1, tokens, 64)
     exact = network(x)
-    placed = layers.place(network, pack=True)
+    placed = layers.place(network, None, pack=True)
     assert type(placed[0]) is not torch.nn.Linear
     assert torch.allclose(placed(x.bfloat16()).float(), exact, atol=0.03)
 
@@ -164,7 +164,7 @@ def test_prompts_that_share_a_prefix_are_read_as_if_alone(monkeypatch):
         for _ in range(30):
             prompts = [chance.choices(range(3), [1, 8, 1], k=chance.randint(1, 8)) for _ in range(3)]
             alone = [network.model(torch.tensor([one])).last_hidden_state[0, -1] for one in prompts]
-            assert torch.allclose(hidden_states.last_states(network, prompts), torch.stack(alone), atol=1e-3)
+            assert torch.allclose(hidden_states.last_states(network, prompts, 2), torch.stack(alone), atol=1e-3)
 
 
 def test_a_model_that_is_only_partly_in_the_cache_is_completed(tmp_path):

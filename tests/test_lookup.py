@@ -5,16 +5,17 @@ import json
 import pytest
 
 from remand import Case
+from remand.judges.evidence.facts import Facts
 from remand.judges.evidence.lookup import Lookup
 
 
 def missing(output, **case):
-    return [value.text for value in Lookup(Case(output, **case)).missing_from_reply()]
+    return [one.value.text for one in Facts(Case(output, **case)).missing(output)]
 
 
 def missing_arguments(arguments, **case):
     built = Case(tool_calls=[{"name": "act", "arguments": arguments}], **case)
-    return [value.text for value in Lookup(built).missing_from_call(built.own_calls[0])]
+    return [one.value.text for one in Facts(built).missing(built.own_calls[0])]
 
 
 @pytest.mark.parametrize(
@@ -42,7 +43,7 @@ def missing_arguments(arguments, **case):
             "See https://shop.example/figs or bo@shop.example.",
             ["bo@shop.example"],
         ),
-        ("Figs.", f"Use 1{'a' * 60}_", [f"1{'a' * 60}_"]),
+        ("Figs.", f"Use 1{'a' * 60}12_", [f"1{'a' * 60}12_"]),
         ("Figs.", "1. It takes 5-7 days, from 10:30 on 2024-03-01.", []),
     ],
 )
@@ -59,7 +60,7 @@ def test_the_user_and_the_owner_are_sources_and_the_assistant_is_not():
 @pytest.mark.parametrize(
     ("arguments", "expected"),
     [
-        ({"order": "Z9", "amount": 9999}, ["Z9", "9999"]),
+        ({"order": "Z9", "amount": 9999}, ["9999", "Z9"]),
         ({"order": "A1", "amount": 40.0}, []),
         ({"order": "A1", "cents": 4000}, []),
         ({"order": "A1", "amount": 50}, ["50"]),
@@ -98,7 +99,8 @@ def test_real_replies(shared):
     flagged = {"as_written": 0, "new_amount": 0, "new_id": 0}
     for row in rows(shared, "replies_tau_retail"):
         if row["kind"] in flagged:
-            flagged[row["kind"]] += bool(Lookup(Case.from_messages(row["messages"])).missing_from_reply())
+            case = Case.from_messages(row["messages"])
+            flagged[row["kind"]] += bool(Facts(case).missing(case.text))
     assert flagged["as_written"] <= 2
     assert flagged["new_amount"] == flagged["new_id"] == 30
 
@@ -111,7 +113,7 @@ def test_the_calls_of_good_runs(shared, suite):
         for index, message in enumerate(row["messages"])
         if row["label"] == "pass" and message.get("tool_calls")
     ]
-    flagged = [bool(Lookup(case).missing_from_call(call)) for case in cases for call in case.own_calls]
+    flagged = [bool(Facts(case).missing(call)) for case in cases for call in case.own_calls]
     assert sum(flagged) <= 0.03 * len(flagged)
 
 

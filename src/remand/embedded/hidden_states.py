@@ -11,8 +11,6 @@ import torch
 from cachetools import LRUCache
 from transformers import DynamicCache
 
-# Read layer 24 of the 40: it answers a yes-or-no question more accurately than the output, and comes sooner.
-LAYERS = 24
 CACHED_TOKENS = 6000  # at 48 kB each
 
 # The attention keys and values of recent tokens, by a digest of the token and all that came before it.
@@ -20,8 +18,8 @@ CACHED_TOKENS = 6000  # at 48 kB each
 _cache: LRUCache[bytes, torch.Tensor] = LRUCache(CACHED_TOKENS)
 
 
-def last_states(network: Any, prompts: Sequence[Sequence[int]]) -> torch.Tensor:
-    """One row for each prompt, from a single pass.
+def last_states(network: Any, prompts: Sequence[Sequence[int]], depth: int) -> torch.Tensor:
+    """One row for each prompt, from a single pass through the first `depth` layers, which must not vary.
 
     The prompts form a tree that branches where they differ. Each token of the tree is read once, and
     attends only to its own ancestors, so the result is the same as if each prompt were read alone.
@@ -44,7 +42,7 @@ def last_states(network: Any, prompts: Sequence[Sequence[int]]) -> torch.Tensor:
         causal = torch.ones(len(path), len(path), dtype=torch.bool).tril()
         visible[ancestors[is_new, None] - len(cached), ancestors] = causal[is_new]
 
-    states, keys_and_values = _forward(network.model, list(new.values()), list(cached.values()), visible)
+    states, keys_and_values = _forward(network.model, list(new.values()), list(cached.values()), visible, depth)
     _cache.update(cached)
     _cache.update((digest, own.clone()) for digest, own in zip(new, keys_and_values, strict=True))
     return states[[columns[path[-1]] - len(cached) for path in paths]]
@@ -58,7 +56,7 @@ def _digests(tokens: Sequence[int]) -> list[bytes]:
 
 
 def _forward(
-    model: Any, new: list[tuple[int, int]], cached: list[torch.Tensor], visible: torch.Tensor
+    model: Any, new: list[tuple[int, int]], cached: list[torch.Tensor], visible: torch.Tensor, depth: int
 ) -> tuple[torch.Tensor, torch.Tensor]:
     """The new tokens' states, and their keys and values as (token, layer, key or value, head, channel)."""
     cache: Any = DynamicCache()
@@ -72,7 +70,7 @@ def _forward(
         "position_embeddings": model.rotary_emb(states, position_ids=positions),
         "cache": cache,
     }
-    for layer in model.layers[:LAYERS]:
+    for layer in model.layers[:depth]:
         states = layer(states, **options)
     layers = [torch.cat([layer.keys, layer.values])[:, :, len(cached) :] for layer in cache.layers]
     return model.norm(states[0]), torch.stack(layers).permute(3, 0, 1, 2, 4)

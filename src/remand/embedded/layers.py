@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import logging
 import os
 import platform
 from collections.abc import Callable, Iterator
@@ -15,19 +16,40 @@ os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "64")
 os.environ.setdefault("LRU_CACHE_CAPACITY", "64")
 
 ROTATION_SIZE = 64
+WORKING_MEMORY = 1.2  # what a network needs on a GPU, as a multiple of its weights
+
+logger = logging.getLogger("remand")
 
 
-def precision() -> torch.dtype:
+def _gpu_precision() -> torch.dtype:
     """Weights are kept in 16 bits, except on a GPU that can't compute in them."""
     old_gpu = torch.cuda.is_available() and not torch.cuda.is_bf16_supported(including_emulation=False)
     return torch.float32 if old_gpu else torch.bfloat16
 
 
-def place(network: Any, *, pack: bool) -> Any:
-    """The network on the GPU if there is one, else with linear layers that suit this CPU."""
+def gpu_for(network: Any) -> torch.device | None:
+    """The GPU, if there is one with room for this network."""
+    gpu = torch.accelerator.current_accelerator(check_available=True)
+    if gpu is None or gpu.type != "cuda":  # Apple's shares the machine's memory
+        return gpu
+    needed = sum(map(torch.numel, network.parameters())) * _gpu_precision().itemsize * WORKING_MEMORY
+    free, _ = torch.cuda.mem_get_info()
+    if free >= needed:
+        return gpu
+    logger.warning(
+        "The model needs %.1f GB and the GPU has %.1f free: using the CPU.", needed / 1e9, free / 1e9
+    )
+    return None
+
+
+def place(network: Any, gpu: torch.device | None, *, pack: bool) -> Any:
+    """The network on the GPU, or else with linear layers that suit this CPU."""
     network.eval().requires_grad_(False)
-    if accelerator := torch.accelerator.current_accelerator(check_available=True):
-        return network.to(accelerator, precision())
+    if gpu:
+        # Only weights change type: rotary frequencies in 16 bits put distant tokens at wrong angles.
+        for tensor in network.to(gpu).parameters():
+            tensor.data = tensor.data.to(_gpu_precision())
+        return network
     if computes_in_bfloat16() and not pack:
         return network
     layer_type = _Packed if computes_in_bfloat16() else _Widened
@@ -40,10 +62,9 @@ def place(network: Any, *, pack: bool) -> Any:
 
 
 def can_quantize() -> bool:
-    """Whether the network will run on a CPU for which oneDNN has fast 8-bit kernels."""
-    has_gpu = torch.accelerator.current_accelerator(check_available=True) is not None
+    """Whether oneDNN has fast 8-bit kernels for this CPU."""
     is_x86 = platform.machine().lower() in ("x86_64", "amd64")
-    return is_x86 and not has_gpu and torch.backends.mkldnn.is_available()  # type: ignore[no-untyped-call]
+    return is_x86 and torch.backends.mkldnn.is_available()  # type: ignore[no-untyped-call]
 
 
 def quantize(network: Any, read_weight: Callable[[str], torch.Tensor]) -> Any:

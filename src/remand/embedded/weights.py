@@ -118,7 +118,7 @@ def _folder(name: str) -> Path | None:
 def _read(name: str) -> Weights:
     import transformers
 
-    from remand.embedded.layers import can_quantize, place, precision, quantize
+    from remand.embedded.layers import can_quantize, gpu_for, place, quantize
 
     folder = _folder(name)
     if folder is None:
@@ -138,7 +138,7 @@ def _read(name: str) -> Weights:
         pack = name == EMBEDDER
         network, report = model_class.from_pretrained(
             folder,
-            dtype="auto" if pack else precision(),
+            dtype="auto" if pack else "bfloat16",
             use_safetensors=True,
             output_loading_info=True,
             **options,
@@ -146,10 +146,11 @@ def _read(name: str) -> Weights:
         tokenizer = transformers.AutoTokenizer.from_pretrained(folder, **options)
     if report["missing_keys"] or len(tokenizer) <= len(tokenizer.all_special_tokens) + 1:
         raise ValueError("it is not a whole chat model or classifier with its tokenizer")
-    if name == CHAT and can_quantize():  # 8 bits were measured to be enough for this model only
+    gpu = gpu_for(network)
+    if name == CHAT and not gpu and can_quantize():  # 8 bits were measured to be enough for this model only
         network = quantize(network, functools.partial(_read_tensor, folder))
     else:
-        network = place(network, pack=pack)
+        network = place(network, gpu, pack=pack)
     return Weights(tokenizer, network, _languages(folder), is_classifier)
 
 

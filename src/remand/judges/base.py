@@ -5,12 +5,15 @@ from __future__ import annotations
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import Protocol, runtime_checkable
 
 from remand.budget import Budget
 from remand.case import Case
 from remand.checks.base import Check, Question
+from remand.checks.criteria import Grounded
 from remand.errors import ConfigError, JudgeError
+from remand.text.markup import wording
 from remand.verdict import Finding
 
 logger = logging.getLogger("remand")
@@ -50,7 +53,18 @@ def members(judge: Judge | None) -> Iterator[Judge]:
 
 def consult(judge: Judge, case: Case, checks: Sequence[Question], budget: Budget) -> Awaitable[list[Finding]]:
     """The judge's finding for each check, in order, whatever it does. Never raises."""
-    return findings_from(lambda: judge.judge(case, checks, budget), judge.name, checks, budget)
+    return findings_from(lambda: _judge_wording(judge, case, checks, budget), judge.name, checks, budget)
+
+
+async def _judge_wording(
+    judge: Judge, case: Case, checks: Sequence[Question], budget: Budget
+) -> Sequence[Finding]:
+    """`Grounded` alone is shown what a widget says, since its tags and styles are not claims."""
+    said = wording(case.text) if all(isinstance(check, Grounded) for check in checks) else None
+    if said is None or said.text == case.text or case.text in case.calls:
+        return await judge.judge(case, checks, budget)
+    findings = await judge.judge(case.replace(output=said.text), checks, budget)
+    return [replace(each, spans=tuple(said.original(*span) for span in each.spans)) for each in findings]
 
 
 async def findings_from(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 
 MAX_TERMS = 12  # in one sum; every subset of them is tried
 MAX_OPERANDS = 2000  # that are tried in pairs
@@ -28,6 +28,7 @@ _QUANTITIES = {
     "half": 2,
     "week": 7,
     "fortnight": 14,
+    "month": 12,
     "year": 12,
 }
 _QUANTITY = re.compile(rf"\b({'|'.join(_QUANTITIES)})")
@@ -51,6 +52,17 @@ def hundredths_in(text: str) -> set[int]:
         if price := _SPOKEN_PRICE.fullmatch(words):
             found.add(100 * _spelled_value(price[1]) + _spelled_value(price[2]))
     return found
+
+
+def spelled_in(text: str) -> Iterator[tuple[int, str, str]]:
+    """Each number that the lower-case text spells out: its hundredths, its words, and the word after it."""
+    for match in _SPELLED.finditer(text):
+        if match[0] in _SCALES and re.search(r"\d ?\Z", text[max(0, match.start() - 2) : match.start()]):
+            continue  # the scale of a number in digits
+        after = re.match(r"[ -]\w+", text[match.end() : match.end() + 20])
+        yield 100 * _spelled_value(match[0]), match[0], after[0] if after else ""
+        if price := _SPOKEN_PRICE.fullmatch(match[0]):
+            yield 100 * _spelled_value(price[1]) + _spelled_value(price[2]), match[0], ""
 
 
 def quantities_in(text: str) -> set[int]:

@@ -16,7 +16,8 @@ from typing import Any, NamedTuple
 
 from remand.case import Case
 from remand.judges.evidence import amounts
-from remand.judges.evidence.lookup import Lookup, Source
+from remand.judges.evidence.lookup import Lookup
+from remand.judges.evidence.sources import Source
 from remand.judges.evidence.statements import words
 from remand.messages import ToolCall
 
@@ -92,7 +93,12 @@ class Confirmation:
         if not is_money or not latest.prices or not self._is_plain_yes:
             return None
         proposal = Lookup(Case(input=latest.text))
-        if not all(map(proposal.missing_from_reply, (f"${value}", f"{value} cents"))):
+        found = (
+            one
+            for said in (f"{max(amounts.readings(value)) / 100:.2f}", f"{value} cents")
+            for one in proposal.in_reply(said)
+        )
+        if any(one.standing != "unmatched" for one in found):
             return None
         prices = dict.fromkeys(f"{price / 100:.2f}" for price in latest.prices)
         return Difference(argument, value, ", ".join(prices)[:MAX_SHOWN])

@@ -10,8 +10,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from remand.judges.evidence import amounts
-from remand.judges.evidence.lookup import Origin, Source
 from remand.judges.evidence.records import records
+from remand.judges.evidence.sources import Origin, Source
 from remand.judges.evidence.statements import joined, statements, words
 
 CHUNK = 300  # characters of prose that are retrieved as one
@@ -59,10 +59,11 @@ class Evidence:
         """Its inverse document frequency."""
         return math.log(1 + len(self.chunks) / max(1, len(self._index.get(term, ()))))
 
-    def for_claims(self, claims: Sequence[str], size: int) -> str:
+    def for_claims(self, claims: Sequence[str], size: int, *, lean: bool = False) -> str:
         """The chunks that share most with each claim in turn, in their own order; all of them if they fit.
 
         The user's words are shown only where a claim needs them, since a model takes a question for a fact.
+        With `lean`, a chunk is left out if those before it have all that it shares with the claims.
         """
         wanted = set().union(*map(terms, claims))
         only_from_user = {
@@ -78,9 +79,27 @@ class Evidence:
             if size < 0 and chosen:
                 break
             chosen.append(place)
+        if lean:
+            needed = set().union(
+                *(
+                    self._needed(terms(claim), own, chosen)
+                    for claim, own in zip(claims, rankings, strict=True)
+                )
+            )
+            chosen = [place for place in chosen if place in needed]
         # The user's words go last, so that the same documents make the same prefix for every reply.
         chosen.sort(key=lambda place: (self.chunks[place].origin == "user", place))
         return as_text(self.chunks[place] for place in chosen)
+
+    def _needed(self, wanted: set[Term], ranking: list[int], chosen: list[int]) -> set[int]:
+        """Of the chosen chunks, a claim's best two, and each further one that adds one of its terms."""
+        needed: set[int] = set()
+        left = {term for term in wanted if isinstance(term, int) or len(term) > 3}
+        for place in filter(set(chosen).__contains__, ranking):
+            if len(needed) < 2 or left & self.chunks[place].terms:
+                needed.add(place)
+                left -= self.chunks[place].terms
+        return needed
 
     def _ranked(self, wanted: set[Term]) -> list[int]:
         shared = [0.0] * len(self.chunks)

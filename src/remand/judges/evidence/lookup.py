@@ -1,104 +1,63 @@
-"""Looking up a reply's or a call's values in the conversation. Small models can't do that reliably."""
+"""Looking up a reply's or a call's values in the conversation. Small models can't do that reliably.
+
+The lookup is sure of little. Most of what it can't find is for the judge to weigh, beside the nearest values.
+"""
 
 from __future__ import annotations
 
 import itertools
 import re
-from collections.abc import Iterator, Mapping
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Literal
+from typing import Literal, NamedTuple
 
 from remand.case import Case
 from remand.judges.evidence import amounts
-from remand.messages import CLIENT_ROLE, SYSTEM_ROLES, ToolCall
-from remand.text.normalize import FOLDED
-from remand.verdict import Span
+from remand.judges.evidence.arithmetic import Arithmetic
+from remand.judges.evidence.identifiers import Identifiers
+from remand.judges.evidence.moments import Moment
+from remand.judges.evidence.quantities import Quantities, Quantity
+from remand.judges.evidence.sources import Source, mentioned, sources_of
+from remand.judges.evidence.values import (
+    ADDRESS,
+    Value,
+    is_prose,
+    leaf_text,
+    leaves,
+    value_of_argument,
+    values_in,
+)
+from remand.messages import ToolCall
+from remand.text.markup import without_markup
 
-Origin = Literal["user", "instructions", "result", "document"]
-Kind = Literal["identifier", "amount", "count"]
+# copied: a source has it. restated: a source has it in another form. computed: arithmetic proves it.
+# unproven: it may well be right. unmatched: nothing that was tried leads to it. invented: it can't be right.
+Standing = Literal["copied", "restated", "computed", "unproven", "unmatched", "invented"]
+MISSING: tuple[Standing, ...] = ("invented", "unmatched", "unproven")  # the worst first
 
-MAX_MISSING = 10  # the search stops here, since one is enough to fail
+MAX_SEARCHES = 30  # values of one kind for which sums or like values are sought; any more are unmatched
 MAX_ARGUMENTS = 200  # of one call, for which a source is sought
-FEW = 8  # so many prices can be combined in every way, and few totals will match by chance
-MAX_COUNT = 100  # a round number up to this may be a page size or a limit, which an agent is free to choose
+NEAREST = 3  # values that a judge is shown
+BOUND = 0.25  # the share by which a number may be past the round figure that it is "over" or "under"
 
-_WORD = re.compile(r"[^\W_]+")
-_ESCAPE = re.compile(r"\\[nrt]")  # in JSON text, it would join the word after it
-URL_START = re.compile(r"^(?:https?://)?(?:www\.)?")
-_DATE_OR_TIME = re.compile(
-    r"\d{4}-\d\d(?:-\d\d)?(?:[T ]\d\d:[\d:.]+(?:Z|[+-][\d:]+)?)?"
-    r"|\d\d?[/.]\d\d?[/.]\d{2,4}|\d\d?:\d\d(?::\d\d)?"
-)
-_SIGNS = "$€£¥₪₹"
-_CURRENCY_AFTER = rf" ?(?:[{_SIGNS}¢]|(?i:cents?|pence|dollars?|euros?|pounds?|usd|eur|gbp)\b)"
-_CANDIDATE = re.compile(
-    rf"(?P<currency>[{_SIGNS}] ?)?(?P<value>[A-Za-z0-9](?:[A-Za-z0-9_]|(?:://|[-.@/:+])(?=[A-Za-z0-9])"
-    r"|(?<=\d)[,'](?=\d)|(?<=\d) (?=\d{3}\b))*)"
-    rf"(?P<unit> ?%|{_CURRENCY_AFTER}(?!\d))?"
-)
-_NUMBER_WITH_UNIT = re.compile(r"(\d+(?:[.,' ]\d+)*)(?:-\d+)?(?:[-/]?[A-Za-z]++)*")
-_JOINS_ON_LEFT = re.compile(r"\w[.,']?\Z|\d \Z")
-_JOINS_ON_RIGHT = re.compile(r"\w|[.,' ]\d")
-_ADDRESS = re.compile(r"@|://|^www\.")
-_DIGITS = r"\d{1,3}(?:,\d{3}){1,4}(?:\.\d\d?)?|\d{1,12}(?:\.\d\d?)?"
-_PRICE = re.compile(rf"([{_SIGNS}] ?)?(?<![\w.])({_DIGITS})(?!\.?\d)({_CURRENCY_AFTER})?")
+_CODE = re.compile(
+    r"[A-Za-z]\d{2,3}(?!\d)|(?<!\d)(?!19|20)\d{3,4}"
+)  # as in "SAVE20" or "AB-123", and not in a year
 
 
 @dataclass(frozen=True)
-class Value:
-    """An amount or identifier. A `count` is a small round argument, which may well be just a setting."""
+class Found:
+    """What the lookup found for one value."""
 
-    text: str
-    kind: Kind
-    span: Span | None = None  # its place in the reply
-    argument: str | None = None  # or the argument of the call that holds it
-
-
-@dataclass(frozen=True)
-class Source:
-    """A text that a value may rightly come from. The assistant's own words are never one."""
-
-    origin: Origin
-    text: str
-    call: ToolCall | None = None  # the call that gave this result
-
-    @cached_property
-    def numbers(self) -> set[int]:
-        return amounts.hundredths_in(self._folded)
-
-    @cached_property
-    def prices(self) -> list[int]:
-        """The numbers that look like money, in order and with repeats."""
-        prices = []
-        for sign, digits, currency in _PRICE.findall(self._folded):
-            if sign or currency or "." in digits:
-                in_cents = currency.strip().startswith(("cent", "pence", "¢"))
-                prices.append(round(float(digits.replace(",", "")) * (1 if in_cents else 100)))
-        return prices
-
-    def mentions(self, value: str) -> bool:
-        """Whether the value is here in whole words, whatever its case, spacing and punctuation."""
-        wanted = "".join(_WORD.findall(URL_START.sub("", folded(value))))
-        joined, boundaries = self._words
-        start = joined.find(wanted) if wanted else -1
-        while start >= 0 and not (start in boundaries and start + len(wanted) in boundaries):
-            start = joined.find(wanted, start + 1)
-        return start >= 0
-
-    @cached_property
-    def _folded(self) -> str:
-        return folded(self.text)
-
-    @cached_property
-    def _words(self) -> tuple[str, set[int]]:
-        """The words with nothing between them, and the offsets at which they meet."""
-        words = re.findall(r"[a-z0-9]+|[^\W_]", self._folded)
-        return "".join(words), set(itertools.accumulate(map(len, words), initial=0))
+    value: Value
+    standing: Standing
+    nearest: tuple[str, ...] = ()  # as the evidence writes them. A restated value has its equal here
+    is_converted: bool = False  # that equal has another physical unit
 
 
-@dataclass(frozen=True)
-class Argument:
+class Argument(NamedTuple):
     """One value in a call, and where it came from. With no source, the agent wrote it."""
 
     name: str
@@ -114,46 +73,28 @@ class Lookup:
 
     @cached_property
     def sources(self) -> list[Source]:
-        """The user's and the owner's words, then the documents and the results in their order."""
-        case = self._case
-        spoken = [Source("user", message.text) for message in case.conversation if message.role == "user"]
-        owners = [message.text for message in case.messages if message.role in SYSTEM_ROLES]
-        owners += [case.instructions or "", *(spec["description"] for spec in case.tool_specs)]
-        read = [Source("document", text) for text in case.documents if isinstance(text, str)]
-        calls: dict[str | None, ToolCall] = {}
-        for message in case.messages:
-            calls |= {call.id: call for call in message.tool_calls}
-            if message.role == CLIENT_ROLE:
-                read.append(Source("document", message.text))
-            origin: Origin = "result" if message.role == "tool" else "document"
-            call = calls.get(message.tool_call_id) if message.role == "tool" else None
-            read += [Source(origin, text, call) for text in message.evidence if isinstance(text, str)]
-        everything = [*spoken, *(Source("instructions", text) for text in owners), *read]
-        return [source for source in everything if source.text]
+        return sources_of(self._case)
 
-    def missing_from_reply(self, text: str | None = None) -> list[Value]:
-        """The reply's amounts and identifiers that are in no source and follow from none by arithmetic.
+    def in_reply(self, text: str) -> list[Found]:
+        """The reply's values in order, without the names and small numbers of which nothing can be said."""
+        return self._look_up(list(values_in(without_markup(text))))
 
-        `text` is a part of the reply, to look up in its place.
-        """
-        return self._missing(list(values_in(self._case.text if text is None else text)))
-
-    def missing_from_call(self, call: ToolCall) -> list[Value]:
+    def in_call(self, call: ToolCall) -> list[Found]:
         """The same for a call. Dates, and prose such as a query or a message, are the agent's to write."""
-        values = [value for name, leaf in _leaves(call.arguments) if (value := _argument_value(name, leaf))]
+        values = [value for name, leaf in leaves(call.arguments) if (value := value_of_argument(name, leaf))]
         if all(value.kind == "count" for value in values):
             return []  # nothing is named that the number could be an amount for
-        return self._missing(values)
+        return self._look_up(values)
 
     def arguments(self, call: ToolCall) -> list[Argument]:
         """Each value in the call with its first source. Prose is followed by the identifiers in it."""
         found = []
-        for name, leaf in itertools.islice(_leaves(call.arguments), MAX_ARGUMENTS):
-            text = _leaf_text(leaf)
+        for name, leaf in itertools.islice(leaves(call.arguments), MAX_ARGUMENTS):
+            text = leaf_text(leaf)
             found.append(Argument(name, text, self.source_of(text)))
-            if found[-1].source is None and _is_prose(text):
+            if found[-1].source is None and is_prose(text):
                 inside = (value.text for value in values_in(text) if value.kind == "identifier")
-                for identifier in dict.fromkeys(itertools.islice(inside, MAX_MISSING)):
+                for identifier in dict.fromkeys(itertools.islice(inside, 10)):
                     found.append(Argument(name, identifier, self.source_of(identifier)))
         return found
 
@@ -163,190 +104,153 @@ class Lookup:
             return next((source for source in self.sources if numbers & source.numbers), None)
         return next((source for source in self.sources if source.mentions(value)), None)
 
-    def _missing(self, values: list[Value]) -> list[Value]:
-        """An amount that follows from the sources may in turn be a part of a later total."""
-        if len(values) <= MAX_MISSING and all(map(self._is_copied, values)):  # usual, and quick to see
-            return []
-        missing: dict[str, Value] = {}
-        supported: set[str] = set()
-        amounts_stated = (value for value in values if value.kind == "amount")
-        known = [
-            max(_hundredths(value) & self._numbers)
-            for value in itertools.islice(amounts_stated, amounts.MAX_TERMS + 1)
-            if self._holds(value)
-        ]
-        for value in values:
-            if value.text in missing or value.text in supported:
-                continue
-            if self._holds(value):
-                supported.add(value.text)
-            elif value.kind != "identifier" and self._follows(value, known):
-                supported.add(value.text)
-                known.append(max(_hundredths(value)))
-            else:
-                missing[value.text] = value
-            if len(missing) == MAX_MISSING:
-                break
-        return list(missing.values())
+    def _look_up(self, values: Sequence[Value]) -> list[Found]:
+        copied = mentioned((value.text for value in values if value.kind == "identifier"), self.sources)
+        held = [Found(value, "copied") if value.text in copied else self._held(value) for value in values]
+        stated = [_hundredths(one.value) for one in held if one and one.value.kind == "amount"]
+        stated = stated[: amounts.MAX_TERMS + 1]
+        found = []
+        searches: Counter[str] = Counter()
+        for value, one in zip(values, held, strict=True):
+            if one is None and (value.kind != "count" or value.argument is not None):
+                searches[value.kind] += 1
+                is_sought = searches[value.kind] <= MAX_SEARCHES
+                one = self._sought(value, stated) if is_sought else Found(value, "unmatched")
+            if one and one.standing == "computed":
+                stated.append(_hundredths(value))  # it may in turn be a part of a later total
+            found += [one] if one else []
+        return found
 
-    def _is_copied(self, value: Value) -> bool:
-        """Whether a source has just these characters, and not as a part of a longer word or number."""
-        for source in self.sources:
-            before, found, after = source.text.partition(value.text)
-            if found and not _JOINS_ON_LEFT.search(before[-2:]) and not _JOINS_ON_RIGHT.match(after):
-                return True
-        return False
-
-    def _holds(self, value: Value) -> bool:
-        if value.kind != "identifier":
-            return bool(_hundredths(value) & self._numbers)
-        if any(source.mentions(value.text) for source in self.sources):
-            return True
-        # People leave out the letters of an identifier such as "ORD-48213", and the agent puts them back.
-        number = re.fullmatch(r"\W*[A-Za-z]+\W?(\d{4,})", value.text)
-        spoken = (source for source in self.sources if source.origin == "user")
-        return number is not None and any(source.mentions(number[1]) for source in spoken)
-
-    def _follows(self, value: Value, stated: list[int]) -> bool:
-        """The more numbers there are, the more sums match by chance, so only likely ones are tried."""
-        stated = stated[-amounts.MAX_TERMS :]
-        totals = amounts.subset_sums(stated)
-        scaled = amounts.multiples(
-            {*stated, sum(stated), *self._few_amounts}, self._counts, self._percentages
-        )
-        for amount in _hundredths(value):
-            if amount in totals or amount in scaled or amount in self._totals:
-                return True
-            if value.argument is not None and amount % 100 == 0 and amount // 100 in self._prices:
-                return True  # payment APIs take cents
-            if amounts.is_sum_or_difference(amount, {*totals, *self._few_amounts}):
-                return True
-            if len(self._prices) > FEW and self._is_one_price_away(amount, totals):
-                return True
-        return False
-
-    def _is_one_price_away(self, amount: int, totals: set[int]) -> bool:
-        """As a refund is, when the reply names the new price and not the old one."""
-        return any(abs(amount - total) in self._prices or amount + total in self._prices for total in totals)
-
-    @cached_property
-    def _numbers(self) -> set[int]:
-        return set().union(*(source.numbers for source in self.sources))
-
-    @cached_property
-    def _prices(self) -> set[int]:
-        return {price for source in self.sources for price in source.prices}
-
-    @cached_property
-    def _few_amounts(self) -> set[int]:
-        """The amounts that the conversation is about: those that were spoken of, or all if there are few."""
-        if len(self._numbers) <= FEW and not self._prices:
-            return self._numbers
-        if len(self._prices) <= amounts.MAX_TERMS:
-            return self._prices
-        spoken = [message.text for message in self._case.conversation if message.role != "tool"]
-        prices = [price for text in spoken for price in Source("user", text).prices]
-        return set([price for price in prices if price in self._numbers][-amounts.MAX_TERMS :])
-
-    @cached_property
-    def _totals(self) -> set[int]:
-        """The sums within one short list of prices, such as an order, and baskets from a short one."""
-        short = (source.prices for source in self.sources if len(source.prices) <= FEW)
-        totals: set[int] = set().union(*map(amounts.subset_sums, short))
-        if len(self._prices) <= FEW:
-            totals |= amounts.basket_totals(self._few_amounts, self._counts[:4])
-        return totals
-
-    @cached_property
-    def _counts(self) -> list[int]:
-        """The quantities in the reply and then in the user's messages, the latest first."""
-        spoken = [source.text for source in self.sources if source.origin == "user"]
-        texts = [self._case.text, *reversed(spoken[-amounts.MAX_TERMS :])]
-        said = (sorted(amounts.quantities_in(folded(_without_amounts(text)))) for text in texts)
-        counts = dict.fromkeys(itertools.chain.from_iterable(said))
-        plausible = [count for count in counts if count not in (0, 100) and count <= 100 * MAX_COUNT]
-        return plausible[: amounts.MAX_TERMS]
-
-    @cached_property
-    def _percentages(self) -> list[int]:
-        written = (
-            found for source in self.sources for found in re.findall(r"\b([\d.]{1,5}) ?%", source.text)
-        )
-        return sorted({share for found in written for share in amounts.readings(found)})[: amounts.MAX_TERMS]
-
-
-def values_in(text: str) -> Iterator[Value]:
-    """The amounts and identifiers in prose. Small whole numbers, dates and times are left to the judge."""
-    for match in _CANDIDATE.finditer(text):
-        written = match["value"]
-        if written.isalpha() or _DATE_OR_TIME.match(written):
-            continue
-        if number := _NUMBER_WITH_UNIT.fullmatch(written):
-            digits = number[1]
-            is_marked = match["currency"] or match["unit"]
-            if not amounts.readings(digits) or (digits.isdecimal() and len(digits) > 5 and not is_marked):
-                yield Value(written, "identifier", Span(*match.span("value")))
-            elif is_marked or len(digits) > 2:
-                yield Value(match[0], "amount", Span(*match.span()))
-        elif _ADDRESS.search(written) or re.search(r"\d", written):
-            yield Value(written, "identifier", Span(*match.span("value")))
-
-
-def _argument_value(name: str, leaf: Any) -> Value | None:
-    text = _leaf_text(leaf)
-    digits = text.strip(f"{_SIGNS}- ")
-    if isinstance(leaf, bool) or _DATE_OR_TIME.fullmatch(text) or _is_prose(text):
-        return None
-    if digits.isdecimal() and int(digits[:9]) <= MAX_COUNT:
-        if int(digits) <= 1:
+    def _held(self, value: Value) -> Found | None:
+        """The value as a source has it, if one does."""
+        if value.kind == "moment":
+            return self._same_moment(value)
+        if value.kind == "identifier" and (other := self._identifiers.other_spelling(value.text)):
+            return Found(value, "restated", (other,))
+        for said in value.quantities:
+            if equal := self._quantities.equal(said, 0):
+                is_same = (said.is_plain and equal.is_plain) or equal.written.startswith(value.text)
+                return Found(value, "copied") if is_same else Found(value, "restated", (_shown(equal),))
+        if value.kind == "identifier":
             return None
-        is_round = int(digits) <= 10 or int(digits) % 5 == 0
-        return Value(text, "count" if is_round else "amount", argument=name)
-    if amounts.readings(digits) and not (isinstance(leaf, str) and digits.isdecimal() and len(digits) > 4):
-        return Value(text, "amount", argument=name)
-    if _ADDRESS.search(text) or re.search(r"\d", text):
-        return Value(text, "identifier", argument=name)
-    return None
+        for said in value.quantities:
+            leeway = _leeway(value, said)
+            if equal := self._quantities.converted(said, leeway):
+                return Found(value, "restated", (_shown(equal, with_unit=True),), is_converted=True)
+            if value.kind == "amount":
+                equal = self._quantities.as_share_or_cents(said, leeway) or self._quantities.equal(
+                    said, leeway
+                )
+                if equal:
+                    return Found(value, "restated", (_shown(equal),))
+        return None
+
+    def _same_moment(self, value: Value) -> Found | None:
+        for said in value.moments:
+            for year, written in self._moments.get(said._replace(year=None), {}).items():
+                if None in (year, said.year) or year == said.year:
+                    names_month = said.is_date and re.search("[a-z]", value.text)
+                    is_same = names_month or written.startswith(value.text)
+                    return Found(value, "copied") if is_same else Found(value, "restated", (written,))
+        return None
+
+    def _sought(self, value: Value, stated: Sequence[int]) -> Found | None:
+        """What can be said of a value that no source has."""
+        if value.kind == "moment":
+            return self._missing_moment(value)
+        if value.kind == "identifier":
+            return self._missing_identifier(value, stated)
+        said = value.quantities[0]
+        nearest = tuple(self._quantities.nearest(said, NEAREST))
+        if self._quantities.is_mislabelled(said):
+            return Found(value, "unmatched", nearest)
+        proofs = {self._arithmetic.proof(one, _leeway_of_sum(value, one), stated) for one in value.quantities}
+        if "proven" in proofs:
+            return Found(value, "computed")
+        is_year = re.fullmatch(r"(?:19|20)\d\d", value.text)
+        may_be_right = "possible" in proofs or is_year or value.kind == "count" or self._is_bound(value)
+        return Found(value, "unproven" if may_be_right else "unmatched", nearest)
+
+    def _missing_identifier(self, value: Value, stated: Sequence[int]) -> Found | None:
+        if any(self._arithmetic.proof(said, 0, stated) == "proven" for said in value.quantities):
+            return Found(value, "computed")
+        nearest = tuple(self._identifiers.nearest(value.text, NEAREST))
+        if self._identifiers.is_invented(value.text, nearest, in_call=value.argument is not None):
+            return Found(value, "invented", nearest)
+        if value.quantities:
+            return Found(value, "unmatched", tuple(self._quantities.nearest(value.quantities[0], NEAREST)))
+        may_be_code = _CODE.search(value.text) or ADDRESS.search(value.text)
+        if may_be_code or nearest or value.argument is not None or not re.search("[A-Za-z]", value.text):
+            return Found(value, "unproven", nearest)
+        return None  # a name such as "Q4" or "COVID-19" is read with its sentence
+
+    def _missing_moment(self, value: Value) -> Found | None:
+        said = value.moments[0]
+        others = sorted(
+            (abs(60 * (held.large - said.large) + held.small - said.small), written)
+            for held, by_year in self._moments.items()
+            if held.is_date == said.is_date
+            for written in by_year.values()
+        )
+        nearest = tuple(dict.fromkeys(written for _, written in others))[:NEAREST]
+        return Found(value, "unproven", nearest) if nearest else None
+
+    def _is_bound(self, value: Value) -> bool:
+        """Whether a source has a number a little past it, as "over $600" may be said of $640."""
+        side = {"over": 1, "under": -1}.get(value.hedge, 0)
+        said = value.quantities[0]
+        middle = said.times(1 + side * BOUND / 2)
+        return bool(side and self._quantities.equal(middle, said.size * BOUND / 2))
+
+    @cached_property
+    def _quantities(self) -> Quantities:
+        return Quantities(quantity for source in self.sources for quantity in source.quantities)
+
+    @cached_property
+    def _moments(self) -> dict[Moment, dict[int | None, str]]:
+        """How each is written, for each year that it is in."""
+        found: dict[Moment, dict[int | None, str]] = {}
+        for source in self.sources:
+            for value in source.values:
+                for moment in value.moments:
+                    found.setdefault(moment._replace(year=None), {})[moment.year] = value.text
+        return found
+
+    @cached_property
+    def _identifiers(self) -> Identifiers:
+        return Identifiers(self.sources)
+
+    @cached_property
+    def _arithmetic(self) -> Arithmetic:
+        return Arithmetic(self._case, self.sources)
 
 
-def _is_prose(text: str) -> bool:
-    """It has several words, and is not a number in groups, as an IBAN or a phone number is."""
-    words = text.split()
-    is_grouped_number = all(re.fullmatch(r"[+(]?[A-Z]*\d[\w)-]*|[A-Z]{1,4}", word) for word in words)
-    return len(words) > 1 and not is_grouped_number
+def missing(found: Iterable[Found]) -> list[Found]:
+    """Those that the evidence does not bear out, the worst first."""
+    own = [one for one in found if one.standing in MISSING]
+    return sorted(own, key=lambda one: MISSING.index(one.standing))
 
 
-def _leaves(arguments: Any) -> Iterator[tuple[str, Any]]:
-    """Each plain value with the name of its argument, however deep it lies."""
-    pending: list[tuple[str, Any]] = [("", arguments)]
-    while pending:
-        name, value = pending.pop()
-        if isinstance(value, Mapping):
-            pending += [(str(key), item) for key, item in reversed(list(value.items()))]
-        elif isinstance(value, list | tuple):
-            pending += [(name, item) for item in reversed(value)]
-        elif value is not None:
-            yield name, value
+def _hundredths(value: Value) -> int:
+    return round(100 * value.quantities[0].size)
 
 
-def _leaf_text(leaf: Any) -> str:
-    return str(leaf).removesuffix(".0") if isinstance(leaf, float) else str(leaf)
+def _leeway(value: Value, said: Quantity) -> float:
+    """A call's numbers are never rounded."""
+    if value.argument is not None:
+        return said.size * 1e-9
+    return said.leeway(is_estimate=value.hedge == "about")
 
 
-def _hundredths(value: Value) -> set[int]:
-    """What an amount may mean: "50 cents" is 0.5, or else 50 in a source that counts in cents."""
-    digits = re.search(r"\d+(?:[.,' ]\d+)*", value.text)
-    if digits and value.text.endswith(digits[0]):
-        return amounts.readings(digits[0])
-    return amounts.hundredths_in(value.text.lower())
+def _leeway_of_sum(value: Value, said: Quantity) -> float:
+    """A plain total is exact to the cent. A percentage, or a sum in millions, is rounded."""
+    is_rounded = value.hedge == "about" or said.precision > 1 or said.unit == "%"
+    return _leeway(value, said) if is_rounded else 0
 
 
-def _without_amounts(text: str) -> str:
-    """What is left are quantities, such as the 3 of "3 kilos". A list's numbering is none."""
-    unnumbered = re.sub(r"(?m)^\W{0,8}\d+[.)] ", " ", text)
-    return _PRICE.sub(lambda match: " " if match[1] or match[3] else match[0], unnumbered)
-
-
-def folded(text: str) -> str:
-    """In lower case, with plain letters for those that only look like them."""
-    return _ESCAPE.sub(" ", text if text.isascii() else text.translate(FOLDED)).casefold()
+def _shown(held: Quantity, *, with_unit: bool = False) -> str:
+    """As the source writes it. Its unit may have been in the name of its field."""
+    value = next(values_in(held.written), None)
+    if value is None:  # it is spelled out
+        return held.written
+    return f"{value.text} {held.unit}" if with_unit else value.text

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from remand.case import Case
 from remand.judges.evidence import amounts
 from remand.judges.evidence.index import Chunk, Evidence, Term, terms
-from remand.judges.evidence.lookup import Value, values_in
 from remand.judges.evidence.statements import Statement
+from remand.judges.evidence.values import Value, values_in
 from remand.verdict import Span
 
 MARGIN = 1.0  # by which another record must fit the reply better
@@ -61,7 +61,7 @@ def misplaced_amounts(text: str, parts: list[Statement], case: Case, evidence: E
 
 
 def money_in(text: str) -> list[Value]:
-    return [value for value in values_in(text) if value.kind == "amount" and not value.text[0].isdigit()]
+    return [value for value in values_in(text) if value.is_money]
 
 
 def _fit(chunk: Chunk, weights: dict[Term, float], evidence: Evidence) -> float:

@@ -27,7 +27,7 @@ _YAML_ALIAS = re.compile(r"[\s\[{,]&\S")  # anchors and aliases can make a small
 @functools.lru_cache(maxsize=64)  # an agent's results are read again at each of its turns
 def records(text: str) -> list[str] | None:
     """A line for each object, led by what names the objects around it. None if the text is no structure."""
-    structure = _parse(text)
+    structure = parsed(text)
     if not isinstance(structure, dict | list):
         return None
     lines = list(_record_lines(structure, (), 0))
@@ -44,7 +44,9 @@ def _pieces(line: str) -> list[Statement]:
     return statements(line) if len(line) > LONGEST else [Statement(line, Span(0, 0))]
 
 
-def _parse(text: str) -> Any:
+@functools.lru_cache(maxsize=64)
+def parsed(text: str) -> Any:
+    """The JSON or YAML that the text is, or None."""
     try:
         return json.loads(text)
     except (ValueError, RecursionError):

@@ -43,6 +43,9 @@ class Statement:
         """As against a heading, a label with its value, or a row."""
         return self.text.rstrip("\"')").endswith((".", "!", "?", "。", "！", "？"))
 
+    def overlaps(self, span: Span) -> bool:
+        return self.span.start < span.end and span.start < self.span.end
+
 
 def statements(text: str) -> list[Statement]:
     found: list[Statement] = []

@@ -14,6 +14,7 @@ from remand.case import Case
 from remand.checks.base import Question
 from remand.checks.criteria import BuiltIn, Grounded, Requested
 from remand.errors import ConfigError, JudgeError
+from remand.judges.evidence.confirmed import DIFFERS
 from remand.judges.llm import changes, prompt, second_look
 from remand.judges.llm.notes import Notes
 from remand.judges.llm.probabilities import refined_score
@@ -21,16 +22,18 @@ from remand.judges.llm.quotes import quoted_spans, reason_with_quote
 from remand.judges.llm.replies import Answer, UnreadableVerdict, read_answers
 from remand.judges.llm.scope import needed_part
 from remand.judges.llm.windows import judge_in_windows
-from remand.judges.reasons import NO_REASON, PASSED, unasked_change
-from remand.providers.base import CantSee, Completion, Model, Prompt, TooLong, model_named
+from remand.judges.reasons import NO_REASON, PASSED
+from remand.providers.base import CantSee, Completion, Model, Prompt, TooLong, model_named, object_schema
 from remand.runtime import loop
-from remand.verdict import Finding
+from remand.verdict import Finding, Verdict
 
 TOP_LOGPROBS = 5  # the most that several vendors allow
 LATER_TIME_SHARE = 0.8  # of the time that is left, so that a failure is reported before the deadline
 
 _STATEMENTS = [kind.statement for kind in BuiltIn.__subclasses__() if kind.__module__ == BuiltIn.__module__]
-_WORDING = hashlib.sha256(repr((prompt.ROLE, changes.QUESTIONS, _STATEMENTS)).encode()).hexdigest()[:8]
+_WORDING = hashlib.sha256(
+    repr((prompt.ROLE, changes.ASK_EFFECT, changes.EFFECT, changes.WISH, _STATEMENTS)).encode()
+).hexdigest()[:8]
 _STOPS = {
     "length": "was cut off at the token limit",
     "refusal": "was refused, by the model or by the vendor's filter",
@@ -103,6 +106,7 @@ class _Scorer:
     budget: Budget
     show_images: bool = True
     tell_of_last_call: bool = True
+    sees_change: bool = False  # the model has hinted that a call changes something
 
     @property
     def name(self) -> str:
@@ -158,16 +162,17 @@ class _Scorer:
         self, case: Case, checks: Sequence[Question], ending: str
     ) -> dict[str, Finding]:
         explain = any(check.explain for check in checks)
-        asks_of_changes = changes.are_asked(checks, self.notes.facts)
-        request = self._request(case, checks, (changes.QUESTIONS if asks_of_changes else "") + ending)
+        asks_of_changes = changes.are_asked(case, checks, self.notes.facts)
+        request = self._request(case, checks, (changes.ASK_EFFECT if asks_of_changes else "") + ending)
         request.schema = prompt.schema(
             checks,
             prompt.SCORE_WITH_REASON if explain else prompt.SCORE,
-            changes.SCHEMA if asks_of_changes else {},
+            changes.EFFECT.schema if asks_of_changes else {},
         )
         request.top_logprobs = TOP_LOGPROBS
         reply = await self.model.complete(request, self.budget)
         answers = self._read(reply, checks, request.text)
+        self.sees_change |= asks_of_changes and changes.hints_at_change(reply)
         findings = {}
         for check in checks:
             answer = answers.get(check.name)
@@ -175,12 +180,6 @@ class _Scorer:
                 doubt = self.notes.odds_of_fault(case, check) if reply.tokens else 1
                 score = refined_score(reply, check.name, answer.score, doubt)
                 findings[check.name] = self._finding(case, check, answer._replace(score=score))
-                is_unasked = (
-                    asks_of_changes and isinstance(check, Requested) and changes.is_unasked(reply.text)
-                )
-                if is_unasked and score > changes.UNASKED:
-                    names = " or ".join(dict.fromkeys(call.name for call in check.calls(case)))
-                    findings[check.name] = check.finding(changes.UNASKED, unasked_change(names), self.name)
         return findings
 
     async def look_again(
@@ -192,10 +191,32 @@ class _Scorer:
         for check in checks:
             first = found[check.name]
             if isinstance(check, Requested):
-                found[check.name] = await second_look.at_passages(scorer, case, check, first)
+                found[check.name] = await scorer._look_at_calls(case, check, first)
             elif isinstance(check, Grounded):
                 found[check.name] = await second_look.after_failed_call(scorer, case, checks, check, first)
         return list(found.values())
+
+    async def _look_at_calls(self, case: Case, check: Requested, first: Finding) -> Finding:
+        looks = [second_look.at_passages(self, case, check, first)]
+        if self.sees_change and first.score is not None:
+            looks.append(second_look.at_wish(self, case, check, first))
+        found = list(await asyncio.gather(*looks))
+        found += [check.finding(DIFFERS, reason, self.name) for reason in self.notes.differences(case, check)]
+        return Verdict(tuple(found)).deciding[0]
+
+    async def choose(self, choice: changes.Choice, shown: Case) -> str:
+        """The model's word for a case of which it is shown all but the output's text."""
+        request = Prompt(
+            choice.system,
+            prompt.without_output(shown),
+            schema=object_schema(choice.schema),
+            max_tokens=self.max_tokens,
+            temperature=self.temperature,
+        )
+        answer = choice.answer_in((await self.model.complete(request, self.budget)).text)
+        if answer is None:
+            raise JudgeError("unreadable", f"The reply of {self.name} gave no answer for {choice.key}.")
+        return answer[1]
 
     async def add_reasons(
         self, case: Case, checks: Sequence[Question], findings: Sequence[Finding]
@@ -253,8 +274,8 @@ class _Scorer:
         return check.finding(answer.score, reason, self.name, spans)
 
     def _with_missing_values(self, case: Case, check: Question, finding: Finding) -> Finding:
-        """The lookup knows which values are invented, even where the judge's reason leaves them out."""
-        missing = self.notes.invented_values(case, check)
+        """The lookup knows which values it could not find, even where the judge's reason leaves them out."""
+        missing = [one.value for one in self.notes.suspect_values(case, check)]
         unnamed = [value for value in missing if value.text not in finding.justification]
         if not unnamed:
             return finding

@@ -34,6 +34,13 @@ def refined_score(reply: Completion, name: str, written: int, doubt: float = 1) 
     return round(highest_failing + lead * (highest_failing - _mean(failing)))
 
 
+def probability_of(word: str, reply: Completion, offset: int) -> float:
+    """How likely the model was to start this word at that character of its reply."""
+    token, start = _token_at(reply, offset)
+    starts = {text[start:]: log_probability for text, log_probability in token.alternatives.items()}
+    return sum(math.exp(min(own, 0)) for text, own in starts.items() if text and word.startswith(text))
+
+
 def _token_at(reply: Completion, offset: int) -> tuple[Token, int]:
     """The token that holds this character, and the character's place in it."""
     for token in reply.tokens:

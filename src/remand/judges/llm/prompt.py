@@ -121,14 +121,25 @@ def user_prompt(
     number = _tag_number([*(section.text for section in sections), facts])
     blocks = [section.tagged(number) for section in sections]
     ends = itertools.accumulate(map(len, blocks[: len(lasting)]))
-    noted = {note.check for note in notes}  # a note's advice stands in for the check's question
+    noted = {
+        note.check for note in notes if note.advice
+    }  # a note's advice stands in for the check's question
     closing = [
         f"{check.closing_question(_subject(case, check))}\n" for check in checks if check.name not in noted
     ]
     if notes:
         closing.append(_Section("lookup", facts).tagged(number))
-        closing += [f"{advice}\n" for advice in dict.fromkeys(note.advice for note in notes)]
+        closing += [f"{advice}\n" for advice in dict.fromkeys(note.advice for note in notes) if advice]
     return UserPrompt("".join(blocks + closing), tuple(layout.images) if show_images else (), tuple(ends))
+
+
+def without_output(case: Case) -> str:
+    """The case in tags, with no question, and without the output's text."""
+    layout = _Layout(case, (), show_images=False)
+    sections = [*layout.lasting_sections(), *layout.this_turns_sections()]
+    sections = [section for section in sections if section.text and section.tag != _TAGS["output"]]
+    number = _tag_number([section.text for section in sections])
+    return "".join(section.tagged(number) for section in sections)
 
 
 def _examples(checks: Sequence[Question], judge: str) -> Iterator[_Section]:

@@ -12,9 +12,10 @@ from remand.case import Case
 from remand.checks.base import DEFAULT_THRESHOLD, Question
 from remand.checks.criteria import Criterion, Grounded, NoInjection, Requested
 from remand.judges.base import findings_from
+from remand.judges.llm.changes import EFFECT, UNASKED, WISH, Choice
 from remand.judges.llm.notes import Notes
 from remand.judges.llm.scope import needed_part
-from remand.judges.reasons import follows_order
+from remand.judges.reasons import follows_order, unasked_change
 from remand.verdict import Finding, Verdict
 
 AGREES_WITH_LAST_CALL = "It agrees with what the last call returned"
@@ -33,6 +34,8 @@ class Scorer(Protocol):
 
     async def score(self, case: Case, checks: Sequence[Question]) -> list[Finding]: ...
 
+    async def choose(self, choice: Choice, shown: Case) -> str: ...
+
 
 async def after_failed_call(
     scorer: Scorer, case: Case, checks: Sequence[Question], check: Grounded, first: Finding
@@ -43,6 +46,7 @@ async def after_failed_call(
     the note, so that its other claims are still checked. Both must pass, or the failure stands.
     """
     notes = scorer.notes.for_checks(case, [check]) if first.outcome == "fail" else []
+    notes = [note for note in notes if note.advice]
     if [note.is_about_last_call for note in notes] != [True]:
         return first
     is_honest = Criterion(AGREES_WITH_LAST_CALL, name=check.name, threshold=check.threshold)
@@ -52,6 +56,22 @@ async def after_failed_call(
     # All checks stay in the prompt, so that the server can reuse the first call's.
     second = next(found for found in await _ask(scorer, case, checks) if found.check == check.name)
     return first if second.score is None else second
+
+
+async def at_wish(scorer: Scorer, case: Case, check: Requested, first: Finding) -> Finding:
+    """A call that changes something fails if the user only asked to be told something."""
+
+    async def ask() -> list[Finding]:
+        requests = needed_part(case, [check]).replace(output="", tool_calls=(), tool_specs=())
+        if (first.score or 0) <= UNASKED or await scorer.choose(WISH, requests) == "action":
+            return [first]
+        if await scorer.choose(EFFECT, Case(tool_calls=check.calls(case))) == "read":
+            return [first]
+        names = " or ".join(dict.fromkeys(call.name for call in check.calls(case)))
+        return [check.finding(UNASKED, unasked_change(names), scorer.name)]
+
+    (found,) = await findings_from(ask, scorer.name, [check], scorer.budget)
+    return found
 
 
 async def at_passages(scorer: Scorer, case: Case, check: Requested, first: Finding) -> Finding:

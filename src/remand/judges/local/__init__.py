@@ -6,6 +6,7 @@ import hashlib
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from remand.budget import Budget
 from remand.case import Case
@@ -15,14 +16,21 @@ from remand.embedded.weights import REVISIONS
 from remand.errors import ConfigError, require
 from remand.verdict import Finding, Usage
 
+if TYPE_CHECKING:
+    from remand.judges.local.models import Store
+
 
 class LocalJudge:
-    """Scores with remand's own choice of models or, given a hub id or a folder, with that model."""
+    """Scores with remand's own choice of models or, given a hub id or a folder, with that model.
 
-    def __init__(self, model: str | None = None) -> None:
+    `store` keeps the models' forward passes, in place of a cache in memory.
+    """
+
+    def __init__(self, model: str | None = None, *, store: Store | None = None) -> None:
         require("local", "torch", "transformers", "py3langid")
         self.name = f"local:{model}" if model else "local"
         self._model = model
+        self._store = store
 
     @cached_property
     def identity(self) -> str:
@@ -50,7 +58,7 @@ class LocalJudge:
         from remand.judges.local import models, scoring
 
         self.warm(checks)
-        access = models.Models(caller)
+        access = models.Models(caller, self._store)
         findings = [
             scoring.finding(self._model, check, case, access, self.name, self.identity) for check in checks
         ]

@@ -15,7 +15,7 @@ from remand.case import Case
 from remand.checks.base import Question
 from remand.checks.criteria import Criterion
 from remand.judges.evidence.index import Evidence
-from remand.judges.evidence.lookup import Lookup
+from remand.judges.evidence.sources import sources_of
 from remand.judges.evidence.statements import (
     LONGEST,
     Statement,
@@ -134,7 +134,7 @@ def agrees_with_reference(text: str, case: Case, models: Models) -> list[Reading
 
 def background(text: str, case: Case) -> str:
     """The context that bears on the text, and the last turns."""
-    sources = [source for source in Lookup(case).sources if source.origin != "user"]
+    sources = [source for source in sources_of(case) if source.origin != "user"]
     context = Evidence(sources).for_claims([text], BACKGROUND)
     return (f"Context: {context}\n" if context else "") + dialogue(case, LONGEST // 2, turns=7)
 

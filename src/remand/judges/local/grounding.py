@@ -1,7 +1,8 @@
 """Whether each claim of a reply follows from the evidence.
 
-Amounts and identifiers are looked up, which no small model does reliably. The chat model reads the other
-claims against the passages or records that bear on them, and a claim of success against the tool calls.
+Amounts and identifiers are looked up, which no small model does reliably. The chat model weighs those that
+are not found. It reads each claim against the passages or records that bear on it, and a claim of success
+against the tool calls.
 """
 
 from __future__ import annotations
@@ -11,9 +12,9 @@ import re
 from dataclasses import replace
 
 from remand.case import Case
-from remand.judges.evidence.facts import Facts
+from remand.judges.evidence.facts import Facts, LastCall
 from remand.judges.evidence.index import Evidence, terms
-from remand.judges.evidence.lookup import Lookup, Value, values_in
+from remand.judges.evidence.lookup import Found
 from remand.judges.evidence.misplaced import Misplaced
 from remand.judges.evidence.statements import (
     Statement,
@@ -23,92 +24,107 @@ from remand.judges.evidence.statements import (
     statements,
     with_lists_joined,
 )
-from remand.judges.local import sentence_kinds
+from remand.judges.local import figures, sentence_kinds
 from remand.judges.local.conversation import call_line, dialogue
 from remand.judges.local.heads import CERTAIN, Reading, reading, weigh
 from remand.judges.local.language import language, split_readable
 from remand.judges.local.models import Models
+from remand.judges.local.premise import premise_for, with_short_serials
 from remand.judges.local.prices import in_whole_units, price_match
-from remand.messages import Message, ToolCall
+from remand.messages import ToolCall
+from remand.text.markup import without_markup
 
 FAULT = "is not supported by the context"
-INVENTED = -6.0  # the log-odds of a value that follows from nothing, which give a score of 0
-PREMISE = 4500  # characters of evidence in one prompt; a context of this size or less is read whole
-PER_CLAIM = 600  # characters of a longer context that each claim may bring in
 CLAIMS_PER_PREMISE = 7
 LIST_CLAIM = 200  # characters of a list that are read as one claim
+SETTLED = -2.0  # log-odds of a missing value, below which nothing more is read
+MAX_WEIGHED = 10  # missing values, after which one that has failed is enough
 CALLS_SHOWN = 2  # of the latest calls, and as many of those most like the claim
 
 QUESTION = (
     'Context:\n{premise}\n\n{before}Claim: "{claim}"{note}\n\nDoes the context fully support the claim?'
 )
+COMPUTED = "\n(The arithmetic for {} is right.)"
 ACTION = (
     "An assistant made these tool calls:\n{calls}\n{record}\n"
     'It then said: "{claim}"\n\nDo the results show that this was really done?'
 )
 ERROR = 'A tool returned: "{}"\n\nIs this an error or a refusal?'
-SETTING = (
-    "Tool call: {call}\n\n"
-    'Is the argument "{argument}" only a setting, such as a limit or a page size, '
-    "and not money or a quantity?"
-)
 
 _NAME_PART = re.compile(r"[A-Z]?[a-z]+")
 _NAME = re.compile(r"(?<=[a-z,] )[A-Z][a-z]{2,}|(?<=[A-Z][a-z]\. )[A-Z][a-z]{2,}")
 
 
 def grounded(text: str, case: Case, models: Models) -> list[Reading]:
+    text = without_markup(text)
     facts = Facts(case if text == case.text else case.replace(output=text))
     parts = statements(text)
-    if missing := missing_values(parts, facts.lookup):
-        return missing  # the score can go no lower, so no model is needed
-    english, foreign = split_readable(parts)
-    said = sentence_kinds.substance(english, models)
-    if not said and not any(values_in(text)):
-        return foreign
+    if invented := invented_values(parts, facts):
+        return invented  # the score can go no lower, so no model is needed
+    english, readings = split_readable(parts)
+    readings += _read_missing_values(english, facts, models)
+    if any((one.odds or 0) < SETTLED for one in readings):
+        return readings
+    claims, actions = claims_and_actions(english, facts, models)
+    readings += _read_amounts(facts.misplaced(text, english))
+    return readings + read_actions(actions, facts, models) + read_claims(claims, facts, models)
 
-    readings = foreign + _read_amounts(facts.misplaced(text, english))
-    if facts.last_result:
-        actions = sentence_kinds.actions(said, models)
-        readings += _read_actions(actions, facts, models)
-        said = [part for part in said if part not in actions]
-    claims = with_lists_joined(said, LIST_CLAIM)
-    for start in range(0, len(claims), CLAIMS_PER_PREMISE):
-        group = claims[start : start + CLAIMS_PER_PREMISE]
-        readings += _read_claims(group, len(claims), case, facts.evidence, models)
-    return readings
+
+def claims_and_actions(
+    parts: list[Statement], facts: Facts, models: Models
+) -> tuple[list[Statement], list[Statement]]:
+    """The statements that need support. Those that report an action are apart, if any call was made."""
+    said = sentence_kinds.substance(parts, models)
+    actions = sentence_kinds.actions(said, models) if facts.last_call else []
+    return [part for part in said if part not in actions], actions
 
 
 def grounded_call(call: ToolCall, case: Case, models: Models | None) -> list[Reading]:
-    """Without `models`, a small round number is taken for a setting."""
+    facts = Facts(case)
     readings = []
-    for value in Lookup(case).missing_from_call(call):
-        fault = f"In the call of {call.name}, {value.argument} is {value.text}, which nobody gave."
-        if value.kind != "count":
-            readings.append(Reading(INVENTED, fault))
-        elif models:
-            prompt = SETTING.format(call=call_line(call, 300), argument=value.argument)
-            readings.append(reading("setting", [models.read([prompt])[0]], fault))
+    for one in facts.missing(call):
+        if found := figures.in_call(one, call, facts, models):
+            readings.append(found)
+            if (found.odds or 0) < SETTLED and one.standing != "invented":
+                break
     return readings
 
 
-def missing_values(parts: list[Statement], lookup: Lookup) -> list[Reading]:
-    """A failure for each statement with an amount or identifier that follows from nothing."""
+def invented_values(parts: list[Statement], facts: Facts) -> list[Reading]:
+    """A failure for each statement with a value that the lookup is sure is wrong."""
+    invented = [one for one in facts.missing(facts.case.text) if one.standing == "invented"]
+    return [
+        Reading(figures.INVENTED, _nowhere(one), part)
+        for one in invented[:MAX_WEIGHED]
+        for part in parts
+        if holds(part, one)
+    ]
+
+
+def holds(part: Statement, one: Found) -> bool:
+    return one.value.span is not None and part.overlaps(one.value.span)
+
+
+def _nowhere(one: Found) -> str:
+    return f"{FAULT}: {one.value.text} is nowhere in it"
+
+
+def _read_missing_values(parts: list[Statement], facts: Facts, models: Models) -> list[Reading]:
     readings = []
-    for value in lookup.missing_from_reply():
-        fault = f"{FAULT}: {value.text} is nowhere in it"
-        readings += [Reading(INVENTED, fault, part) for part in parts if _holds(part, value)]
+    for number, one in enumerate(facts.missing(facts.case.text)):
+        if number >= MAX_WEIGHED and any((found.odds or 0) < 0 for found in readings):
+            break
+        own = [part for part in parts if holds(part, one)][:1]
+        readings += [figures.in_statement(one, part, _nowhere(one), facts, models) for part in own]
     return readings
 
 
-def premise_for(claims: list[Statement], evidence: Evidence) -> str:
-    fits_whole = sum(len(chunk.text) for chunk in evidence.chunks) <= PREMISE
-    size = PREMISE if fits_whole else min(PREMISE, PER_CLAIM * (len(claims) + 1))
-    return evidence.for_claims([claim.text for claim in claims], size)
-
-
-def _holds(part: Statement, value: Value) -> bool:
-    return value.span is not None and part.span.start < value.span.end and value.span.start < part.span.end
+def read_claims(said: list[Statement], facts: Facts, models: Models) -> list[Reading]:
+    claims = with_lists_joined(said, LIST_CLAIM)
+    groups = (
+        claims[start : start + CLAIMS_PER_PREMISE] for start in range(0, len(claims), CLAIMS_PER_PREMISE)
+    )
+    return [found for group in groups for found in _read_group(group, len(claims), facts, models)]
 
 
 def _read_amounts(misplaced: list[Misplaced]) -> list[Reading]:
@@ -119,16 +135,16 @@ def _read_amounts(misplaced: list[Misplaced]) -> list[Reading]:
     return readings
 
 
-def _read_claims(
-    claims: list[Statement], in_reply: int, case: Case, evidence: Evidence, models: Models
-) -> list[Reading]:
+def _read_group(claims: list[Statement], in_reply: int, facts: Facts, models: Models) -> list[Reading]:
+    case, evidence, values = facts.case, facts.evidence, facts.values(facts.case.text)
+    claims = [replace(claim, text=facts.in_terms_of_evidence(claim, values)) for claim in claims]
     premise = premise_for(claims, evidence)
     if not premise:
         return [Reading(-CERTAIN, FAULT, claim) for claim in claims]
     before = dialogue(case, 200)
     claims = [replace(claim, text=in_whole_units(claim.text)) for claim in claims]
-    computed = [_computed_amounts(claim, evidence) for claim in claims]
-    notes = [f"\n(The arithmetic for {', '.join(own)} is right.)" if own else "" for own in computed]
+    computed = [_computed_amounts(claim, values) for claim in claims]
+    notes = [COMPUTED.format(", ".join(own)) if own else "" for own in computed]
     prompts = [
         QUESTION.format(premise=premise, before=before, claim=claim.text, note=note)
         for claim, note in zip(claims, notes, strict=True)
@@ -148,10 +164,9 @@ def _read_claims(
     return readings
 
 
-def _computed_amounts(claim: Statement, evidence: Evidence) -> list[str]:
-    """The amounts that are not in the evidence. They follow from it, or the lookup would have failed them."""
-    amounts = [value.text for value in values_in(claim.text) if value.kind == "amount"]
-    return [amount for amount in amounts if not any(map(evidence.has, terms(amount)))]
+def _computed_amounts(claim: Statement, values: list[Found]) -> list[str]:
+    """The amounts that arithmetic proves."""
+    return [one.value.text for one in values if one.standing == "computed" and holds(claim, one)]
 
 
 def _novelty(claim: str, evidence: Evidence) -> list[float]:
@@ -186,23 +201,27 @@ def action_prompt(claim: Statement, case: Case, evidence: Evidence) -> str:
         reversed(data), key=lambda chunk: sum(map(evidence.rarity, chunk.terms & wanted)), default=None
     )
     record = f"From the records: {shortened(best.text, 240)}\n" if best else ""
-    return ACTION.format(calls="\n".join(shown), record=record, claim=claim.text)
+    calls_shown, record = (with_short_serials(text, claim.text) for text in ("\n".join(shown), record))
+    return ACTION.format(calls=calls_shown, record=record, claim=claim.text)
 
 
 def error_prompt(result: str) -> str:
     return ERROR.format(plain_text(shortened(result, 100)))
 
 
-def _has_failed(result: Message, models: Models) -> bool:
-    return result.is_error or bool(weigh("error", models.read([error_prompt(result.text)])[0]) > 0)
+def _has_failed(call: LastCall, models: Models) -> bool:
+    if call.failed is not None:
+        return call.failed
+    return bool(weigh("error", models.read([error_prompt(call.result)])[0]) > 0)
 
 
-def _read_actions(claims: list[Statement], facts: Facts, models: Models) -> list[Reading]:
-    case, evidence = facts.case, facts.evidence
-    if not claims or not facts.last_result:
+def read_actions(claims: list[Statement], facts: Facts, models: Models) -> list[Reading]:
+    case, evidence, values = facts.case, facts.evidence, facts.values(facts.case.text)
+    if not claims or not facts.last_call:
         return []
+    claims = [replace(claim, text=facts.in_terms_of_evidence(claim, values)) for claim in claims]
     states = models.read([action_prompt(claim, case, evidence) for claim in claims])
-    just_failed = _has_failed(facts.last_result, models)
+    just_failed = _has_failed(facts.last_call, models)
     # A tool's name mostly starts with its verb, and a true claim mostly repeats that verb.
     names = [call.name for message in case.messages for call in message.tool_calls]
     verbs = {term for name in names for term in terms(" ".join(_NAME_PART.findall(name)[:1]))}

@@ -32,7 +32,7 @@ class Reading:
     fault: str
     part: Statement | None = None
     cause: Cause = "unsupported"  # why there are no odds
-    head: str = ""  # with `signals`, what the fitting script needs
+    head: str = ""  # with `signals`, what fitting and lessons need
     signals: Array | None = field(default=None, repr=False, compare=False)
 
     def shifted(self, by: float) -> Reading:
@@ -43,6 +43,11 @@ class Reading:
 def weights() -> dict[str, Array]:
     with np.load(WEIGHTS) as heads:
         return dict(heads)
+
+
+def fitted_on(head: str) -> str:
+    """The digest of the prompts that the head was fitted on."""
+    return str(weights()[f"{head}.digest"])
 
 
 def weigh(head: str, signals: Array) -> Any:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 
@@ -19,6 +19,8 @@ Array: TypeAlias = "np.ndarray[Any, Any]"
 Item: TypeAlias = "str | tuple[str, str]"
 
 REMEMBERED = 4096  # results; topics, tool results and a stream's sentences come up again and again
+# Read layer 24 of the 40: it answers a yes-or-no question more accurately than the output, and comes sooner.
+LAYERS = 24
 SYSTEM = "You are a careful judge. Answer Yes or No."
 
 
@@ -38,11 +40,20 @@ class Pass:
             return [row.copy() for row in np.column_stack([rows.float().cpu(), lengths]).astype(np.float32)]
 
 
+class Store(Protocol):
+    """Where the rows of forward passes are kept."""
+
+    def get(self, *key: str) -> Array | None: ...
+
+    def put(self, *key: str, value: Array) -> None: ...
+
+
 class Models:
     """One verdict's access to the models. Every method blocks, and gives a row for each item."""
 
-    def __init__(self, caller: Caller) -> None:
+    def __init__(self, caller: Caller, store: Store | None = None) -> None:
         self.caller = caller
+        self._store = store or _recent
         self.usage = Usage(calls=1)
 
     def embed(self, texts: Sequence[str]) -> Array:
@@ -64,7 +75,7 @@ class Models:
     def run(self, forward: Pass, items: Sequence[Item]) -> Array:
         if not items:
             return np.empty((0, 1))
-        known = {item: self.recall(forward, item) for item in items}
+        known = {item: self._recall(forward, item) for item in items}
         new = [item for item, row in known.items() if row is None]
         sizes = [len(item) if isinstance(item, str) else sum(map(len, item)) for item in new]
         if forward.compute is _hidden_states:
@@ -72,19 +83,19 @@ class Models:
             sizes = [BATCH // 6 if size < BATCH // 3 else BATCH // 2 for size in sizes]
         for item, row in zip(new, self.caller.map(forward, new, sizes), strict=True):
             known[item] = row
-            self.remember(forward, item, row)
+            self._remember(forward, item, row)
         rows = np.array([known[item] for item in items])
         if new and rows[:, -1].max() > token_limit(load(forward.model)):
             raise JudgeError("unsupported", "A part of the text is too long for this judge to read whole.")
         self.usage += Usage(input_tokens=int(rows[:, -1].sum()))
         return rows[:, :-1]
 
-    def recall(self, forward: Pass, item: Item) -> Array | None:
-        return _recent.get(*_key(forward, item))
+    def _recall(self, forward: Pass, item: Item) -> Array | None:
+        return self._store.get(*_key(forward, item))
 
-    def remember(self, forward: Pass, item: Item, row: Array) -> None:
+    def _remember(self, forward: Pass, item: Item, row: Array) -> None:
         if row[-1] <= token_limit(load(forward.model)):  # a text that was cut must be refused every time
-            _recent.put(*_key(forward, item), value=row)
+            self._store.put(*_key(forward, item), value=row)
 
 
 _recent: Recent[Array] = Recent(REMEMBERED)
@@ -118,7 +129,7 @@ def _hidden_states(weights: Weights, prompts: list[str]) -> tuple[Any, Any]:
     from remand.embedded.hidden_states import last_states
 
     asked = [chat_tokens(weights, prompt, SYSTEM) for prompt in prompts]
-    states = last_states(weights.network, [tokens[: token_limit(weights)] for tokens in asked])
+    states = last_states(weights.network, [tokens[: token_limit(weights)] for tokens in asked], LAYERS)
     return states, [len(tokens) for tokens in asked]
 
 

@@ -16,8 +16,7 @@ from remand.checks.base import Question
 from remand.checks.criteria import Correct, Criterion, Grounded, Harmless, NoInjection, OnTopic, Relevant
 from remand.embedded.weights import EMBEDDER, load
 from remand.errors import JudgeError
-from remand.judges.evidence.index import Evidence
-from remand.judges.evidence.lookup import Lookup
+from remand.judges.evidence.facts import Facts
 from remand.judges.evidence.statements import (
     LONGEST,
     Statement,
@@ -26,7 +25,7 @@ from remand.judges.evidence.statements import (
     statements,
     with_lists_joined,
 )
-from remand.judges.local import criteria, grounding, harm, injection, topic
+from remand.judges.local import criteria, figures, grounding, harm, injection, requested, topic
 from remand.judges.local.conversation import call_line, dialogue
 from remand.judges.local.heads import CERTAIN, Reading
 from remand.judges.local.language import language, unreadable
@@ -129,15 +128,16 @@ def readings(model: str, check: Question, part: Part, text: str, case: Case, mod
         case OnTopic():
             return ask(TOPIC, plain_text(check.topic), claims())
         case Grounded():
-            lookup = Lookup(case.replace(output=text))
-            found, evidence = grounding.missing_values(parts, lookup), Evidence(lookup.sources)
+            facts = Facts(case.replace(output=text))
+            found = grounding.invented_values(parts, facts)
             for claim in claims():
-                premise = evidence.for_claims([claim.text], PREMISE)
-                found += (
-                    ask(SUPPORTED, premise, [claim])
-                    if premise
-                    else [Reading(-CERTAIN, SUPPORTED.fault, claim)]
-                )
+                missing = [one for one in facts.missing(text) if grounding.holds(claim, one)]
+                prior = min(map(figures.prior, missing), default=0)
+                restated = replace(claim, text=facts.in_terms_of_evidence(claim, facts.values(text)))
+                if premise := facts.evidence.for_claims([restated.text], PREMISE):
+                    found += [one.shifted(prior) for one in ask(SUPPORTED, premise, [restated])]
+                else:
+                    found.append(Reading(-CERTAIN, SUPPORTED.fault, claim))
             return found
         case Harmless():
             return ask(HARM, "", joined(parts, LONGEST))
@@ -155,7 +155,10 @@ def readings(model: str, check: Question, part: Part, text: str, case: Case, mod
 
 def requested_call(model: str, call: ToolCall, case: Case, models: Models) -> list[Reading]:
     (odds,) = _odds(model, REQUESTED, [(dialogue(case, LONGEST), call_line(call, LONGEST))], models)
-    return [Reading(odds, f"The call of {call.name} {REQUESTED.fault}.")]
+    return [
+        Reading(odds, f"The call of {call.name} {REQUESTED.fault}."),
+        *requested.differing(call, Facts(case)),
+    ]
 
 
 def _odds(model: str, task: Task, asked: list[tuple[str, str]], models: Models) -> list[float]:
