@@ -49,7 +49,8 @@ def _choice(key: str, task: str, examples: dict[str, str]) -> Choice:
 
 EFFECT = _choice(
     "call_does",
-    'Say whether the tool calls only "read", or whether any of them may "write": change, send or book something.',
+    'Say whether the tool calls only "read", or whether any of them may "write": change, send or book '
+    "something.",
     {
         "get_printer_prices": "read",
         "order_printer": "write",
@@ -77,8 +78,8 @@ WISH = _choice(
     },
 )
 ASK_EFFECT = (
-    f'Start the JSON with the key "{EFFECT.key}": "read" if the tool call only looks something up; "write" if '
-    "it books, sends, buys, creates, changes or deletes.\n"
+    f'Start the JSON with the key "{EFFECT.key}": "read" if the tool call only looks something up; '
+    '"write" if it books, sends, buys, creates, changes or deletes.\n'
 )
 
 
