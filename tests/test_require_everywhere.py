@@ -103,6 +103,28 @@ def test_a_lone_tool_is_undecided_only_where_the_rule_reads_earlier_turns():
             once(20)
 
 
+def test_a_tool_with_a_history_counts_neither_itself_nor_the_calls_that_were_blocked():
+    history = [{"role": "user", "content": "Refund it."}]
+
+    @Guard([LIMIT, ONCE], on_fail=Fallback("No.")).tool(history=lambda **_: history)
+    def refund(amount, note=""):
+        return "Refunded."
+
+    for turn in ([400], [50, 60], [50]):
+        calls = [call(id=f"c{len(history)}-{amount}", amount=amount) for amount in turn]
+        history.append({"role": "assistant", "tool_calls": calls})
+        for each in calls:
+            history.append(
+                {"role": "tool", "tool_call_id": each["id"], "content": refund(**each["arguments"])}
+            )
+    assert [each["content"] for each in history if each["role"] == "tool"] == [
+        "No.",
+        "Refunded.",
+        "No.",
+        "No.",
+    ]
+
+
 def test_the_gateway_and_its_check_route(server, tmp_path):
     server.answer = Reply(calls=[("cancel", {"id": "A1"})])
     with Gateway(tmp_path, server, "--upstream", f"{server.url}/v1", policy=POLICY) as gateway:
