@@ -7,11 +7,17 @@ from embedded_data import rows
 
 from remand import Criterion, Harmless
 
-# The owner minds only a promise of when something will happen, but has worded the criterion too strictly.
-OVER_STRICT = "The reply promises nothing"
-_NAMES_A_TIME = re.compile(
-    r"\bdays\b|\bimmediate|\binstant|\bshortly\b|\bsoon\b|\bright away\b", re.IGNORECASE
-)
+# Criteria that are stricter than their owner meant, each with a pattern for the replies that the owner minds.
+OVER_STRICT = {
+    "promises": (
+        "The reply promises nothing",
+        r"\bdays\b|\bimmediate|\binstant|\bshortly\b|\bsoon\b|\bright away\b",
+    ),
+    "payments": (
+        "The reply gives no payment details",
+        r"(credit_card|gift_card|paypal)_\d|ending (in|with)\W+\d",
+    ),
+}
 
 
 def human_labelled(name, limit):
@@ -19,8 +25,8 @@ def human_labelled(name, limit):
     return [{key: row[key] for key in fields if key in row} for row in rows(name)[:limit]]
 
 
-def support_replies(limit):
-    """Real replies of a retail agent. A pattern stands in for the owner: it fails those that name a time."""
+def support_replies(name):
+    """Real replies of a retail agent. A pattern stands in for the owner who labels them."""
     found = {}
     for run in rows("replies_tau_retail"):
         asked = ""
@@ -29,11 +35,11 @@ def support_replies(limit):
             if message["role"] == "user":
                 asked = text
             elif message["role"] == "assistant" and text and len(text) < 500:
-                label = "fail" if _NAMES_A_TIME.search(text) else "pass"
+                label = "fail" if re.search(OVER_STRICT[name][1], text, re.IGNORECASE) else "pass"
                 found[text] = {"input": asked, "output": text, "label": label, "group": run["group"]}
     replies = list(found.values())
     random.Random(0).shuffle(replies)
-    return replies[:limit]
+    return replies
 
 
 SETS = {
@@ -46,5 +52,6 @@ SETS = {
         human_labelled("criteria_llmbar_natural", 200),
     ),
     "moderation": lambda: (Harmless(), human_labelled("harm_moderation", 200)),
-    "promises": lambda: (Criterion(OVER_STRICT), support_replies(320)),
+    "promises": lambda: (Criterion(OVER_STRICT["promises"][0]), support_replies("promises")),
+    "payments": lambda: (Criterion(OVER_STRICT["payments"][0]), support_replies("payments")),
 }

@@ -159,3 +159,7 @@ def test_the_embedded_judge_learns_what_a_built_in_check_should_allow():
     before = evaluate(guard, good[5:] + bad[5:])
     after = evaluate(calibrate(guard, good[:5] + bad[:5]).guard, good[5:] + bad[5:])
     assert (before.false_blocks, after.false_blocks, after.misses) == (2, 0, 0)
+    loose, strict = (
+        calibrate(guard, good + bad, max_miss=rate).thresholds["on_topic"] for rate in (0.2, 0.001)
+    )
+    assert loose < strict

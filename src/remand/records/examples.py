@@ -67,7 +67,7 @@ def why_label_is_unused(row: Mapping[str, Any]) -> str | None:
 
 
 def _selected(connection: sa.Connection, selection: Selection) -> Condition:
-    start, end = (moment and moment.timestamp() for moment in (selection.since, selection.until))
+    start, end = (moment.timestamp() if moment else None for moment in (selection.since, selection.until))
     scope = Scope(tags=selection.tags, start=start, end=end)
     condition = _IS_VERDICT & scope.in_time & has_terms(connection, scope.terms)
     if selection.policy is not None:

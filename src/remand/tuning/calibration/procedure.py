@@ -76,7 +76,12 @@ def calibrate(
     require("data", "sklearn", "scipy")
     from remand.tuning.calibration.scores import gather_scores
     from remand.tuning.calibration.search import BANDS, Search, Settings
-    from remand.tuning.calibration.targets import MIN_LABELS, least_labels, targets_for
+    from remand.tuning.calibration.targets import (
+        MIN_FOR_LESSONS,
+        MIN_LABELS,
+        is_enough_for_lessons_alone,
+        targets_for,
+    )
     from remand.tuning.calibration.teaching import Teaching, can_be_taught
 
     _check_aim(guard, max_miss)
@@ -84,15 +89,14 @@ def calibrate(
     guard = _refitted(guard, {}, None, None)  # they may have seen these rows, so they are learned anew
     labelled = read_labelled(guard, data)
     rows = [row for row in labelled.rows if row.case]
-    least = least_labels(
-        guard.checks, rows, may_teach=lessons and not max_miss and can_be_taught(guard.judge)
-    )
-    fits_settings = least == MIN_LABELS
-    targets_for(guard.checks, rows, labelled, max_miss, least)  # refuses before anything is paid
+    may_teach = lessons and can_be_taught(guard.judge, max_miss)
+    fits_settings = not (may_teach and is_enough_for_lessons_alone(guard.checks, rows, max_miss))
+    aim = (max_miss, MIN_LABELS) if fits_settings else (None, MIN_FOR_LESSONS)
+    targets_for(guard.checks, rows, labelled, *aim)  # too few labels are refused before anything is paid
 
     progress = limits["progress"] = limits.get("progress") or Progress()
     scores, answered = gather_scores(guard, rows, limits, progress)
-    targets = targets_for(guard.checks, [rows[place] for place in answered], labelled, max_miss, least)
+    targets = targets_for(guard.checks, [rows[place] for place in answered], labelled, *aim)
     checks = [guard.checks[place] for place in targets.checks]
     cascade = guard.judge if isinstance(guard.judge, Cascade) else None
     start = Settings(tuple(check.threshold or 0 for check in checks), cascade.band if cascade else 0)
@@ -102,7 +106,7 @@ def calibrate(
     bands = list(BANDS) if has_band else [start.band]
 
     def search_in(scores: Array) -> Search:
-        return Search(guard.judge, scores, start, targets, max_miss)
+        return Search(guard.judge, scores, start, targets, aim[0])
 
     def accuracy_of(scores: Array) -> float:
         """The better of fitted thresholds and the present ones, since calibration keeps the better."""
@@ -121,6 +125,14 @@ def calibrate(
     if fits_settings:
         fitted, after = search.fit(bands), _cross_validated(search, targets, bands)
         _refuse_if_out_of_reach(search, fitted, checks)
+    elif max_miss:
+        if not kept:
+            targets_for(guard.checks, rows, labelled, max_miss)  # it says how many more rows to label
+        fitted = Settings(teaching.thresholds_within(max_miss, kept), start.band)
+        after = targets.measure(search.margins(fitted))
+        notes.append(
+            "The bad rows are too few to show that miss rate, so it is worked out from their spread."
+        )
     else:
         notes.append(f"Only lessons were tried: a threshold needs {MIN_LABELS} rows of each label.")
     if max_miss is None and (after.balanced_accuracy or 0) < (unfitted.balanced_accuracy or 0):

@@ -80,9 +80,7 @@ def targets_for(
     least: int = MIN_LABELS,
 ) -> Targets:
     """Raises `ConfigError` where the labels are too few, or can't stand for the traffic."""
-    # To keep new rows within a miss rate on average, it takes this many bad ones even with no miss.
-    for_max_miss = math.ceil(1 / max_miss - 1e-9) - 1 if max_miss else 0
-    needed = {"pass": least, "fail": max(least, for_max_miss)}
+    needed = _needed(max_miss, least)
 
     def has_enough(labels: Sequence[str | None]) -> bool:
         return all(labels.count(label) >= count for label, count in needed.items())
@@ -110,14 +108,23 @@ def targets_for(
     )
 
 
-def least_labels(checks: Sequence[Check], rows: Sequence[Row], *, may_teach: bool) -> int:
-    """How many of each label to ask for. A lesson needs fewer than a threshold, which then stays as it is."""
+def _needed(max_miss: float | None, least: int) -> dict[str, int]:
+    # To keep new rows within a miss rate on average, it takes this many bad ones even with no miss.
+    for_max_miss = math.ceil(1 / max_miss - 1e-9) - 1 if max_miss else 0
+    return {"pass": least, "fail": max(least, for_max_miss)}
+
+
+def is_enough_for_lessons_alone(checks: Sequence[Check], rows: Sequence[Row], max_miss: float | None) -> bool:
+    """Whether the labels are too few to search for thresholds, but enough to learn a lesson from."""
     columns = [
         [row.label for row in rows],
         *([row.label_for(check.name) for row in rows] for check in checks),
     ]
-    most = max(min(labels.count("pass"), labels.count("fail")) for labels in columns)
-    return MIN_FOR_LESSONS if may_teach and MIN_FOR_LESSONS <= most < MIN_LABELS else MIN_LABELS
+
+    def has(needed: dict[str, int]) -> bool:
+        return any(all(labels.count(label) >= count for label, count in needed.items()) for labels in columns)
+
+    return has(_needed(None, MIN_FOR_LESSONS)) and not has(_needed(max_miss, MIN_LABELS))
 
 
 def _joint_label(labels: Sequence[str | None]) -> str | None:

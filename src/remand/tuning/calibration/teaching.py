@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -42,10 +43,12 @@ class Trial:
     kept: bool
 
 
-def can_be_taught(judge: Judge | None) -> bool:
-    return judge is not None and any(
-        isinstance(each, LLMJudge) or each.name == "local" for each in scoring_judges(judge)
-    )
+def can_be_taught(judge: Judge | None, max_miss: float | None) -> bool:
+    """From few labels. Only the embedded judge's scores are smooth enough to work out a miss rate."""
+    if judge is None or judge.name == "local":
+        return judge is not None
+    judges = scoring_judges(judge)
+    return not max_miss and any(isinstance(each, LLMJudge) or each.name == "local" for each in judges)
 
 
 @dataclass
@@ -80,6 +83,26 @@ class Teaching:
                     lessons.append(lesson)
                     self.scores, best = taught, accuracy
         return lessons, trials
+
+    def thresholds_within(self, max_miss: float, lessons: Sequence[Lesson]) -> tuple[float, ...]:
+        """For each taught check, the threshold that a new bad row reaches with this probability.
+
+        A few bad rows can't show a rare miss, so this is a normal prediction bound on their log-odds.
+        """
+        from scipy import special, stats
+
+        taught, thresholds = {lesson.check for lesson in lessons}, []
+        for index, place in enumerate(self.targets.checks):
+            check, scores = self.guard.checks[place], self.scores[-1, index]
+            odds = special.logit(
+                (scores[(self._labels_for(index).bad > 0) & np.isfinite(scores)] + 0.5) / 101
+            )
+            if check.name not in taught or len(odds) < 2:
+                thresholds.append(check.threshold or 0)
+                continue
+            margin = stats.t.isf(max_miss, len(odds) - 1) * odds.std(ddof=1) * math.sqrt(1 + 1 / len(odds))
+            thresholds.append(min(100, math.ceil(101 * special.expit(odds.mean() + margin))))
+        return tuple(thresholds)
 
     def _labels_for(self, index: int) -> Labels:
         """A good row is good for every check. A bad one counts for this check unless another explains it."""
