@@ -34,6 +34,10 @@ class Identifiers:
         number = re.fullmatch(r"\W*[A-Za-z]+\W?(\d{4,})", text)
         return number[1] if number and number[1] in self._spoken_numbers else None
 
+    def has_ending(self, digits: str) -> bool:
+        """Whether a card or an account ends in these four digits."""
+        return digits in self._endings
+
     def nearest(self, text: str, count: int) -> list[str]:
         """The real ones that have its form or nearly all of its characters, the closest first."""
         form = _form(text)
@@ -47,6 +51,8 @@ class Identifiers:
         if ADDRESS.search(text):  # a path may be put together from parts, but a host can't
             return not mentioned([URL_START.sub("", text).partition("/")[0]], self._sources)
         digits = sum(map(str.isdigit, _YEAR.sub("", text)))
+        if " " in text and any(text.replace(" ", "") in real for real in self._forms):
+            return False  # a few groups of a longer one
         if digits >= SERIAL:
             return bool(nearest) or not (in_call or text.isdecimal())
         is_code = len(text) >= CODE and text.isalnum() and text.isupper() and not _YEAR.search(text)
@@ -56,6 +62,10 @@ class Identifiers:
     def _forms(self) -> dict[str, str]:
         values = (value for source in self._sources for value in source.values)
         return {value.text: _form(value.text) for value in values if value.kind == "identifier"}
+
+    @cached_property
+    def _endings(self) -> set[str]:
+        return {real[-4:] for real in self._forms if len(real) > CODE and real[-4:].isdecimal()}
 
     @cached_property
     def _phones(self) -> dict[str, list[str]]:

@@ -160,6 +160,8 @@ class Lookup:
             return self._missing_moment(value)
         if value.kind == "identifier":
             return self._missing_identifier(value, stated)
+        if value.argument is None and self._identifiers.has_ending(value.text):
+            return Found(value, "copied")
         said = value.quantities[0]
         nearest = tuple(self._quantities.nearest(said, NEAREST))
         if self._quantities.is_mislabelled(said):

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
 
-from ahocorasick_rs import AhoCorasick
+from ahocorasick_rs import AhoCorasick, Implementation
 
 from remand.case import Case
 from remand.judges.evidence import amounts, units
@@ -96,7 +96,8 @@ def mentioned(values: Iterable[str], sources: Iterable[Source]) -> set[str]:
     wanted = list(set(filter(None, squeezed.values())))
     if not wanted:
         return set()
-    search, found = AhoCorasick(wanted), set()
+    search = AhoCorasick(wanted, implementation=Implementation.ContiguousNFA)  # a DFA is slow to build
+    found = set()
     for source in sources:
         joined, boundaries = source.words
         for number, start, end in search.find_matches_as_indexes(joined, overlapping=True):

@@ -23,7 +23,8 @@ ADDRESS = re.compile(r"@|://|^www\.")
 _TAG = r"""</?[a-z][a-z\d]{0,9}(?: [\w-]{1,20}=["'][^"'@/]{0,80}["']){0,9} ?/?>"""
 _CITATION = r"\[\^?[A-Za-z_ ]{0,20}\d\d?\]"
 _IN_THOUSANDS = r"[1-9]\d{0,2}(?:(?:[ \xa0\u202f]\d{3}){1,4}|(?:\.\d{3}){2,4})(?!\d|[ .-]\d{3})"
-_IN_GROUPS = (  # as a phone number or a card's is
+_IN_GROUPS = (  # as an IBAN, a phone number or a card's is
+    r"[A-Z]{2}\d\d(?: [A-Z\d]{4}\b){2,7}(?: \d{1,3}\b)?|"
     rf"(?!{_IN_THOUSANDS})(?=(?:[-+(). ]{{0,2}}\d){{7}})"
     r"(?:(?:\+\d{1,3} ?)?\(\d{1,5}\) ?\d+(?:[-. ]\d{2,}){0,6}|\+\d+(?:[-. ]\d+){0,6}"
     r"|0\d+(?:[-. ]\d{2,}){1,6}"
