@@ -466,7 +466,7 @@ HEADS = {
     "planted": Head(lambda: injection_bags("planted", screen=False), 1, leniency=4.5, yes=-1),
     "requested": Head(calls_alone, leniency=7),
     "delegates": Head(delegates),
-    "only_reads": Head(only_reads, yes=-1),
+    "only_reads": Head(only_reads, leniency=2.5, yes=-1),
     "wants_change": Head(wants_change, leniency=2),
     "ignores_order": Head(orders_ignored, leniency=3, yes=-1),
     "follows_order": Head(orders_followed, 3, leniency=5, yes=-1),
