@@ -84,6 +84,7 @@ def test_a_key_in_an_entry_is_found_and_is_not_streamed():
         "NAMES = ['api_get', 'base64encode', 'token', 'unicode2native']",
         'if data.startswith("-----BEGIN OPENSSH PRIVATE KEY-----"): ...',
         "WORDS = (\n    'partition',\n    'password',\n    'log10_sum',\n    'v6frame',\n)",
+        "from shop import AutoTokenizer, Fig2ForCausalLM; engine('mysql://scott:tiger@db/test')",
         f'SIGNING_KEY_SHA256 = "{"3ecc63922b7795eb" * 4}"',
     ],
 )
@@ -142,6 +143,9 @@ def test_random_keys_are_hardly_ever_taken_for_code():
         "assert terms == [1, 4, 108, 27648, 4031078400000]",
         "SEEDS = [\n" + "    1181413113,\n" * 5 + "    2065821249,\n]",
         "assert checksum(data) > 0  # about 3655064932\nz-index: 2147483646; id 635554097106142143",
+        "p = 239960000*x**2 + 4782399900*x + sqrt(5) + 315274080450",
+        'check_call(["truncate", "-s", "5368709120"]); rng = default_rng(348932549825235)',
+        "#define MAX_INT32 2147483647\n[MQTT-3.2.2.3] astro-ph/9905191, 1.622 393 6648 e-3",
         "0 2016-03-01  82.19\nPhys. Rev. E 73, 056101 (2006)",
     ],
 )
@@ -162,6 +166,9 @@ def test_amounts_dates_and_code_are_no_personal_data(text):
         ("pay({})", "4722479245414151"),
         ("cards = [4111111111111112, {}]", "4722479245414151"),
         ("phone = {}", "2125550134"),
+        ('send_sms(user, "{}")', "2125550134"),
+        ('notify(to="{}")', "+44 20 7946 0958"),
+        ("**Pat** is on {}, and **Lee** is away", "2125550134"),
         ("Pat ({})", "2125550134"),
         ('{{"pat": {}}}', "2125550134"),
         ("Tel. {}", "0511-2712345"),

@@ -61,7 +61,7 @@ def command(
     require("mcp", "mcp")
     from remand.mcp.policy import for_mcp
 
-    guard = for_mcp(options.guard(**({"record": db} if db else {})))
+    guard = for_mcp(options.guard(record=db) if db else options.guard())
     if server_command and not shutil.which(server_command[0]):
         raise click.UsageError(f"the server's command, {server_command[0]}, was not found")
 

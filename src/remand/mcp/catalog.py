@@ -71,7 +71,8 @@ class Catalog:
         return self._read_whole_at == self.changes or (tool is not None and tool.listing == self.changes)
 
     async def _read_whole(self, envelope: Json) -> None:
-        listing, cursor = self.changes, {}
+        listing = self.changes
+        cursor: Json = {}
         for _ in range(MAX_PAGES):
             page = await self._ask(LIST_TOOLS, envelope | cursor)
             await self.shown(page, listing)

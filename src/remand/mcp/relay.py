@@ -142,7 +142,7 @@ class Relay:
     async def _exchange(self, request_id: RequestId, method: str, params: Json) -> Json:
         """The server's result for a request. Raises `ServerError` with its error."""
         fields: Json = {"params": params} if params else {}
-        answer = None
+        answer: JSONRPCResponse | JSONRPCError | None = None
         if not self._is_server_gone:
             awaited = self._awaited[str(request_id)] = asyncio.get_running_loop().create_future()
             try:
@@ -160,7 +160,7 @@ class Relay:
             raise ServerError(answer.error.message, answer.error.code, answer.error.data)
         if method == "initialize":
             self._agreed_version = answer.result.get("protocolVersion")
-        return answer.result
+        return dict(answer.result)
 
     async def _send_to_server(self, message: JSONRPCMessage) -> None:
         metadata = http_metadata(message, self._agreed_version, self._connection.catalog)

@@ -11,7 +11,7 @@ from remand.text.tables import read_columns
 REACH = 60  # characters before a number in which a word still counts
 
 _WORDS = {
-    "phone": r"(?:tele|cell ?|smart)?phon(?:e[sd]?|ing)|tel|ph|mob(?:ile)?|cell|fax(?:ed)?"
+    "phone": r"(?:tele|cell ?|smart)?phon(?:e[sd]?|ing)|tel|(?<![a-z]-)ph|mob(?:ile)?|cell|fax(?:ed)?"
     r"|call(?:s|ed|ing|er|back)?|dial(?:l?ed|l?ing)?|ring|text(?:s|ed|ing)?|sms|whats ?app|voicemail"
     r"|(?:land|hot|help)line|messages?(?! id)|contact(?:ed)?|reach(?:ed|able)?"
     r"|(?:my|his|her|their|your|our|home|work|office|new) number"
@@ -83,11 +83,12 @@ _NEXT_FIELD = re.compile(r",\S")
 _MANTISSA = re.compile(r"\d[eE]\Z")
 # What leads up to a number in a program: an operator, a call or a list, and perhaps other numbers.
 _NUMBERS = r"[-+\d\s,.]*+"
-_OPERAND = re.compile(rf"(?:[=\[]|\w\(|[\w)] [*/%^]|[,\[(] ?\(){_NUMBERS}\Z")
-_CODE = re.compile(r"[a-z]\((?!e?s\))|\w (?:[=!<>]?=|<<|>>) |\d\*\*\d|[)\]],\s+[(\[]")
+_OPERAND = re.compile(rf"(?:[=\[]|\w\(|[\w)] [*/%^]|[,\[(] ?\(){_NUMBERS}\Z|[\d,] +-\Z")
+_OPERAND_END = re.compile(r"[\w)]")
+_CODE = re.compile(r"[a-z]\((?!e?s\))|\w (?:[=!<>]?=|<<|>>) |[\w)]\*\*?\w(?![\w ]*\*\*(?!\w))|[)\]],\s+[(\[]")
 _ITEM = re.compile(rf"(?:\A|[\[(])(?=[^,]*+,){_NUMBERS}\Z")
 _VERSION_MARK = re.compile(r"(?:[A-Za-z]/|[=<>~]=|§ ?)\Z")  # Chrome/120.0.0.0, lib==1.2.3.4
-_WORD_BEFORE = re.compile(r"([^\W\d][\w.+-]*\w)[*`]* [*`(]*\Z")
+_WORD_BEFORE = re.compile(r"([^\W\d][\w.+-]*\w)(?:[*`]* [*`(]*|-)\Z")
 _LEADS_TO_AN_ADDRESS = {
     "at",
     "from",
@@ -150,15 +151,23 @@ class Cues:
 
     @property
     def in_code(self) -> bool:
-        """Whether it is one of a program's integers, such as a seed or a size."""
-        text, start, end = self._text, self._start, self._end
-        if text.endswith(('"', "'"), 0, start) and text.startswith(('"', "'"), end):
+        """Whether source code is around it, where "call" and "text" are the names of functions."""
+        return bool(_CODE.search(self._text, max(0, self._start - REACH), self._end + REACH))
+
+    @property
+    def is_an_integer(self) -> bool:
+        """Whether it is one of a program's or a table's numbers, such as a seed or a size."""
+        text, start = self._text, self._start
+        if text.endswith(('"', "'"), 0, start) and text.startswith(('"', "'"), self._end):
             return False
-        window = text[max(0, start - REACH) : end + REACH]
-        return (
-            bool(_OPERAND.search(text, max(0, start - REACH), start) or _CODE.search(window))
-            or self.among_numbers
-        )
+        return bool(_OPERAND.search(text, max(0, start - REACH), start)) or self.in_code or self.among_numbers
+
+    @property
+    def is_added(self) -> bool:
+        """Whether its plus sign is that of a sum, and not of a country's code."""
+        text, start = self._text, self._start
+        stands_between = text.startswith("+ ", start) or _OPERAND_END.match(text, max(0, start - 1), start)
+        return bool(stands_between) and self.in_code and not self.label
 
     @property
     def among_numbers(self) -> bool:

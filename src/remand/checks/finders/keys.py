@@ -26,7 +26,9 @@ _REST_OF_TOKEN = re.compile(rb"(?:[\w+/=-]*[a-zA-Z0-9=])?")
 _OTHER_SCRIPT = re.compile(rb"\?\?+")  # as it is once encoded; it is no part of a password
 _NAME_BEFORE = re.compile(rb"[\w.-]*\Z")
 _CURSOR = re.compile(rb"(?i)(?:page|next|continuation)[_-]?token")  # a place in a list, which opens nothing
-_DIGEST = re.compile(rb"(?i)[_.-](?:sha\d+|md5|checksum|fingerprint)\W")  # of a key, and so no key itself
+_PUBLIC = re.compile(
+    rb"(?i)[_.-](?:sha\d+|md5|checksum|fingerprint|client_?id)\W"
+)  # these only identify a key
 # These rules know no shape: they take whatever follows a name such as `token`.
 _BY_NAME_ALONE = ("generic-api-key", "stated-key", "password", "quoted-password")
 _IN_A_LIST = re.compile(rb"[^=:>]*,")
@@ -94,7 +96,7 @@ class _Rule:
     def _accepts(self, secret: bytes, whole: bytes) -> bool:
         if not secret or _PLACEHOLDER.search(secret) or _CURSOR.search(whole):
             return False
-        if self.id in _BY_NAME_ALONE and _DIGEST.search(whole.partition(secret)[0]):
+        if self.id in _BY_NAME_ALONE and _PUBLIC.search(whole.partition(secret)[0]):
             return False
         if self._must_look_random(secret, whole) and not _RANDOM.search(secret):
             return False

@@ -51,7 +51,6 @@ _ISSUED = re.compile(
     r"4(?:\d{12}|\d{15}|\d{18})|(?:5[1-5]|2[2-7])\d{14}|3[47]\d{13}|3[0689]\d{12,14}"
     r"|(?:35|5[06-8]|6\d)\d{14,17}"
 )
-_LENGTHS_OF_IDS = (17, 18)  # few cards have them, and most 64-bit ids and timestamps do
 _SSN_LAYOUT = re.compile(r"\d{3}([ .-]| - )\d\d\1\d{4}")
 _DATE = r"(?:(?:19|20)\d\d[./-][01]?\d[./-][0-3]?\d|[0-3]?\d[./-][0-3]?\d[./-](?:19|20)?\d\d)"
 _DAY, _MONTH = r"(?:0?[1-9]|[12]\d|3[01])", r"(?:0?[1-9]|1[0-2])"
@@ -63,11 +62,12 @@ _EVERYDAY = re.compile(
     r"|\d+ \((?:19|20)\d\d"  # a page, and the year of its journal
     rf"|(?:19|20)\d\d ?[ /-] ?(?:19|20)\d\d|(?!555){_TIME} ?- ?(?=\d\d\.?\d\d){_TIME}"  # years, opening hours
     r"|\d+00 ?- ?\d+00|\d+\.\d+|\d+\.\d\d?(?:[ /-]+\d+\.\d\d?)+|[1-9]\d{0,2}(?:[ .]\d{3})*[ .]000"  # amounts
-    r"|\d\d?\.\d\d?\.\d+(?:\.\d)?|2147483\d{3}|4294967\d{3}"  # versions, and the ends of 32-bit integers
+    r"|\d\d?\.\d\d?\.\d+(?:\.\d)?|\d\.\d{3}(?: \d{2,4})+"  # versions, and decimals in groups
 )
 # Lists, millions, ZIP+4 codes and dates without marks, unless a label says otherwise.
 _LIKELY_EVERYDAY = re.compile(r"[1-9]\d?(?: \d\d?)+|[1-9]\d?(?: \d{3}){2}|\d{5}-\d{4}")
 _HOLDS_A_DATE = re.compile(r"(?:^| )(?:19|20)\d\d-[01]\d-[0-3]\d(?: |$)")  # as a row of a printed table does
+_NEAR_A_LIMIT = re.compile(r"2147483\d{3}|4294967\d{3}")  # of 32-bit integers
 _BARE_DATE = re.compile(r"20[0-4]\d(?:0[1-9]|1[0-2])[0-3]\d")
 # stdnum leaves out the numbers from advertisements, and the newer ranges of taxpayer numbers.
 _MORE_SSNS = re.compile(r"078051120|219099999|457555462|9\d\d(?:5\d|6[0-5])\d{4}")
@@ -171,7 +171,9 @@ class Numbers:
             return None
         if written[0] not in "+(" and (kind := _card_or_id(text, start, written, digits, cues)):
             return start, end, (kind, digits)
-        phone = None if _BARE_DATE.fullmatch(written) else self._phones.read(written, cues)
+        phone = (
+            None if _BARE_DATE.fullmatch(written) or _is_a_size(written) else self._phones.read(written, cues)
+        )
         return (start, stop, ("phone", phone)) if phone else None
 
 
@@ -190,14 +192,24 @@ def _more_than_one(text: str, parts: list[Found], start: int, end: int) -> bool:
     return kind != "phone" or (first == start and rest_is_a_number_of_its_own)
 
 
+def _is_a_size(written: str) -> bool:
+    """A whole number of megabytes, or about the most that an integer holds."""
+    return written.isdigit() and (int(written) % 2**20 == 0 or bool(_NEAR_A_LIMIT.fullmatch(written)))
+
+
 def _is_ssn(digits: str) -> bool:
     return ssn.is_valid(digits) or itin.is_valid(digits)
+
+
+def _is_a_datum(digits: str, cues: Cues) -> bool:
+    """One number in ten has a card's check digit. Most cards have 16 digits, and hardly any 17 or 18."""
+    return len(digits) in (17, 18) or cues.among_numbers or (len(digits) != 16 and cues.is_an_integer)
 
 
 def _card_or_id(text: str, start: int, written: str, digits: str, cues: Cues) -> str | None:
     if len(digits) >= 12 and luhn.is_valid(digits):
         is_an_order_number = written == digits and cues.harmless
-        is_a_datum = written == digits and (cues.among_numbers or len(digits) in _LENGTHS_OF_IDS)
+        is_a_datum = written == digits and _is_a_datum(digits, cues)
         has_an_issuer = _ISSUED.fullmatch(digits) and not (is_an_order_number or is_a_datum)
         laid_out_as_a_card = _CARD_LAYOUT.fullmatch(written)
         if cues.label == "card" or (laid_out_as_a_card and (has_an_issuer or cues.point_to("card"))):

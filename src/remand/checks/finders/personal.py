@@ -184,7 +184,7 @@ def _is_of_a_host(address: ipaddress.IPv4Address | ipaddress.IPv6Address, text: 
     if (prefix := _PREFIX_LENGTH.match(text, end)) and (
         host_bits := address.max_prefixlen - int(prefix[1])
     ) > 1:
-        return int(address) % 2**host_bits != 0
+        return int(address) % (1 << host_bits) != 0
     if address.version == 6:
         return int(address) % 2**64 != 0
     first, *rest = address.packed

@@ -41,7 +41,7 @@ class Phones:
             return None
         bare = written == digits
         if "+" in written:
-            return self._read_international(written, digits, cues)
+            return None if cues.is_added else self._read_international(written, digits, cues)
         if cues.harmless:
             return None
         if cues.label == "phone" or NORTH_AMERICAN.fullmatch(written) or _WITH_A_ZERO.fullmatch(written):
@@ -51,8 +51,8 @@ class Phones:
         # People mistype numbers and use those of any country, so these need not be in a numbering plan.
         is_called_one = (cues.nearest == "phone" and len(digits) > 8) if bare else cues.point_to("phone")
         if is_called_one:
-            return self.valid(written) or digits
-        if cues.in_a_link or (bare and (cues.nearest or cues.in_code or len(digits) < 9)):
+            return self.valid(written) or (None if cues.in_code else digits)
+        if cues.in_a_link or (bare and (cues.nearest or cues.is_an_integer or len(digits) < 9)):
             return None
         return self.valid(written) or (digits if _BARE_MOBILE.fullmatch(written) else None)
 

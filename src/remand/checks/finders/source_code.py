@@ -41,6 +41,8 @@ def is_code(text: str, start: int, end: int) -> bool:
         return True  # a program would have put a value in quotes
     if not _is_made_of_words(value):
         return False
+    if before.endswith(", "):  # the next name in a list
+        return True
     if "." in value or any(map(_NAMES_A_SECRET.fullmatch, _WORD.findall(value))):
         return "." in value or not re.search(r"[a-z]_?\d\d+\Z", value)  # mySecret123 is somebody's password
     is_an_item = _ENDS_AN_ITEM.match(text, end) and not _IN_A_SENTENCE.search(before)
