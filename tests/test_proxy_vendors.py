@@ -249,7 +249,7 @@ def test_the_check_token_opens_nothing_of_the_log(gateway, model):
         (method.upper(), re.sub("{.*?}", id, path))
         for path, methods in described.items()
         for method, about in methods.items()
-        if about["tags"] not in (["guard"], ["proxy"]) and path != "/healthz"
+        if about["tags"] not in (["guard"], ["proxy"]) and path not in ("/healthz", "/livez")
     ]
     assert {("GET", "/v1/verdicts"), ("POST", f"/v1/verdicts/{id}/label"), ("GET", "/metrics")} <= set(closed)
     for method, path in closed:
@@ -298,7 +298,7 @@ def test_the_node_sdks(gateway, model):
     assert json.loads(subprocess.check_output(command, timeout=60)) == {
         "price": [PRICE] * 6,
         "rude": [SORRY] * 6,
-        "refused": ["not_found_error", "ResourceNotFoundException"],
+        "refused": ["not_found_error", "ValidationException"],
     }
 
 
