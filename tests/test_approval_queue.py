@@ -270,6 +270,16 @@ def test_the_call_is_kept_unmasked_only_until_it_is_answered(shop, tmp_path):
     assert shop.ask(call, said=f"I am {EMAIL}.") == [call]
 
 
+def test_pruning_a_tag_erases_its_pending_calls(shop, remand, tmp_path):
+    for customer, email in (("7", EMAIL), ("8", "none")):
+        with tags(customer=customer):
+            shop.ask(("refund", {"amount": 400, "email": email}))
+    shop.log.flush()
+    assert remand("prune", "--db", shop.url, "--tag", "customer:7").returncode == 0
+    assert [each["tags"] for each in shop.pending] == [{"customer": "8"}]
+    assert not any(EMAIL.encode() in file.read_bytes() for file in tmp_path.iterdir())
+
+
 def test_without_stored_text_the_approver_gets_the_call_and_no_conversation(shop):
     shop.ask(BIG, store_text=False)
     assert [(each["arguments"], each["conversation"]) for each in shop.pending] == [(BIG[1], [])]
