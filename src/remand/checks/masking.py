@@ -15,7 +15,7 @@ from remand.text.json_text import replace_spans
 from remand.text.spans import Edit, moved
 from remand.verdict import Finding, Span
 
-_PLACEHOLDER = re.compile(r"\[[A-Z_]+_\d+\]")
+PLACEHOLDER = re.compile(r"\[[A-Z_]+_\d+\]")
 
 
 class OriginalSpan(Span):
@@ -41,7 +41,7 @@ class Mask:
         self.values: tuple[SensitiveValue, ...] = tuple(dict.fromkeys([*case.known_values, *found]))
         self._known = KnownValues(self.values) if self.values else None
         # A text that was masked before keeps its placeholders, and new values get other ones.
-        self._taken = {old for text in texts for old in _PLACEHOLDER.findall(text)} if self.values else set()
+        self._taken = {old for text in texts for old in PLACEHOLDER.findall(text)} if self.values else set()
         self._edits = self._rewrite(case.text)[1]
 
     @cached_property

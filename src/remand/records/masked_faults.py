@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping
 from typing import Any
 
-_PLACEHOLDER = re.compile(r"\[[A-Z_]+_\d+\]")
+from remand.checks.masking import PLACEHOLDER
 
 
 def masked_faults(row: Mapping[str, Any]) -> list[str]:
     """The rules that failed this row for a text that a placeholder now stands for."""
     failed = [each for each in row["findings"] if each["outcome"] == "fail"]
     rules = [each for each in failed if each["judge"] == "rule"]
-    placeholders = [match.span() for match in _PLACEHOLDER.finditer(row["output"] or "")]
+    placeholders = [match.span() for match in PLACEHOLDER.finditer(row["output"] or "")]
 
     def is_hidden(finding: Mapping[str, Any]) -> bool:
         spans = finding["spans"] or ()
