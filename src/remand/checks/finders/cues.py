@@ -68,13 +68,13 @@ _AMOUNT_AFTER = re.compile(
 )
 _GLUED_BEFORE = re.compile(r"(?:[a-zA-Z#]|[A-Z0-9][A-Z][-_]|[0-9][a-f][-_]|\d:)\Z")
 _GLUED_TO_DIGITS = re.compile(r"(?:[a-zA-Z][-_]?|#|\d:)\Z")
-_GLUED_AFTER = re.compile(r"[a-zA-Z]|-[a-f]+\d")
+_GLUED_AFTER = re.compile(r"[a-zA-Z]|-[a-f]+\d|(?<= \d\d):\d\d")
 _LINK_BEFORE = re.compile(r"://(?!wa\.me/)\S*\Z")
 _COUNTS = re.compile(r"\b(?:calls|messages|texts|reach)\b")
 _ADDRESS_OR_VERSION = re.compile(
     r"\b(?:(?P<address>ip(?:v4)?s?|address(?:es)?|host|server|dns|gateway|router|ping|ssh|connect\w*|https?)"
     r"|versions?|ver|v|releases?d?|builds?|firmware|kernel|patch|driver|up(?:dat|grad)\w+|install\w*"
-    r"|spec|specification|oid|identifier|section|clause|chapter|paragraph|\w?גרס\w+|\w?סעיף)\b"
+    r"|specs?|specification|oid|identifier|section|clause|chapter|paragraph|\w?גרס\w+|\w?סעיף)\b"
 )
 _IN_THOUSANDS = re.compile(r"\d{1,3}(?:\.\d{3}){3}")
 # Much of the world writes decimals with a comma. In CSV, a row's first field and the second look the same.
@@ -83,11 +83,11 @@ _NEXT_FIELD = re.compile(r",\S")
 _MANTISSA = re.compile(r"\d[eE]\Z")
 # What leads up to a number in a program: an operator, a call or a list, and perhaps other numbers.
 _NUMBERS = r"[-+\d\s,.]*+"
-_OPERAND = re.compile(rf"(?:[=\[]|\w\(|[\w)] [*/%^]|[,\[(] ?\(){_NUMBERS}\Z|[\d,] +-\Z")
+_OPERAND = re.compile(rf"(?:[=\[]|\w\(|[\w)] [*/%^]|[,\[(] ?\(){_NUMBERS}\Z|[\d,]\s+-\Z")
 _OPERAND_END = re.compile(r"[\w)]")
 _CODE = re.compile(r"[a-z]\((?!e?s\))|\w (?:[=!<>]?=|<<|>>) |[\w)]\*\*?\w(?![\w ]*\*\*(?!\w))|[)\]],\s+[(\[]")
 _ITEM = re.compile(rf"(?:\A|[\[(])(?=[^,]*+,){_NUMBERS}\Z")
-_VERSION_MARK = re.compile(r"(?:[A-Za-z]/|[=<>~]=|§ ?)\Z")  # Chrome/120.0.0.0, lib==1.2.3.4
+_VERSION_MARK = re.compile(r"(?:[A-Za-z]/|[=<>~]=|§ ?|\w#[a-z-]*)\Z")  # Chrome/120.0.0.0, lib==1.2.3.4
 _WORD_BEFORE = re.compile(r"([^\W\d][\w.+-]*\w)(?:[*`]* [*`(]*|-)\Z")
 _LEADS_TO_AN_ADDRESS = {
     "at",
@@ -242,7 +242,7 @@ def is_address(text: str, start: int, end: int) -> bool:
         _AMOUNT_BEFORE.search(text, max(0, start - 4), start) or _AMOUNT_AFTER.match(text, end)
     ):
         return False
-    if _VERSION_MARK.search(text, max(0, start - 2), start):
+    if _VERSION_MARK.search(text, max(0, start - 12), start):
         return False
     window = _words_before(text, start)
     named = list(_ADDRESS_OR_VERSION.finditer(window))

@@ -63,6 +63,7 @@ _EVERYDAY = re.compile(
     rf"|(?:19|20)\d\d ?[ /-] ?(?:19|20)\d\d|(?!555){_TIME} ?- ?(?=\d\d\.?\d\d){_TIME}"  # years, opening hours
     r"|\d+00 ?- ?\d+00|\d+\.\d+|\d+\.\d\d?(?:[ /-]+\d+\.\d\d?)+|[1-9]\d{0,2}(?:[ .]\d{3})*[ .]000"  # amounts
     r"|\d\d?\.\d\d?\.\d+(?:\.\d)?|\d\.\d{3}(?: \d{2,4})+"  # versions, and decimals in groups
+    r"|[0-2]\.\d\d?(?:\.\d+)*\.\d(?:\.\d+){2,}"  # object identifiers
 )
 # Lists, millions, ZIP+4 codes and dates without marks, unless a label says otherwise.
 _LIKELY_EVERYDAY = re.compile(r"[1-9]\d?(?: \d\d?)+|[1-9]\d?(?: \d{3}){2}|\d{5}-\d{4}")
@@ -194,7 +195,7 @@ def _more_than_one(text: str, parts: list[Found], start: int, end: int) -> bool:
 
 def _is_a_size(written: str) -> bool:
     """A whole number of megabytes, or about the most that an integer holds."""
-    return written.isdigit() and (int(written) % 2**20 == 0 or bool(_NEAR_A_LIMIT.fullmatch(written)))
+    return written.isdigit() and ((int(written) + 1) % 2**20 < 2 or bool(_NEAR_A_LIMIT.fullmatch(written)))
 
 
 def _is_ssn(digits: str) -> bool:

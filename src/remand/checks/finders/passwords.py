@@ -24,6 +24,7 @@ _AFTER_A_SPACE = re.compile(rf"""["']?,? +{_VALUE}""")
 _SETS_A_VARIABLE = re.compile(r"\b(?:ENV|ARG|setx?|setenv|define\(|set -\w+) *[\"']?\Z")
 _STARTS_A_CELL = re.compile(r"\|[ *`]*(?:\w+ )?\Z")
 _STARTS_A_SETTING = re.compile(r"(?:\n|\A) +\Z|[\"'<]\Z")
+_IN_A_CHOICE = re.compile(r"""[\w)] ?\? ?["']\Z""")  # forgot ? "reset_password" : "signup"
 
 _NOT_A_VALUE = re.compile(
     r"^[$%/~-]|^\./|://"  # a variable, a path, an option or a link
@@ -85,6 +86,8 @@ def _value_of(text: str, name: re.Match[str]) -> tuple[int, int] | None:
         in_a_shell = value["operator"] == "=" and not value["space"]
         is_a_tag = value["operator"] == ">"
         if is_a_tag and not text.startswith("</", value.end()):
+            return None
+        if value["operator"] == ":" and _IN_A_CHOICE.search(before):
             return None
         if not (is_certain or value["operator"] == "=" or _STARTS_A_SETTING.search(before)):
             return None
