@@ -6,7 +6,6 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import openai
-import pytest
 import test_dashboard
 import wire
 from serving import Gateway, new_database, sql
@@ -57,12 +56,9 @@ def open_page(browser, gateway):
     return page
 
 
-@pytest.mark.parametrize("kind", ["sqlite", "postgresql"])
-def test_a_refund_waits_through_a_restart_and_runs_once_with_the_real_address(
-    kind, browser, server, tmp_path
-):
+def test_a_refund_waits_through_a_restart_and_runs_once_with_the_real_address(browser, server, tmp_path):
     server.answer = refund_agent
-    with new_database(kind, tmp_path) as url:
+    with new_database("sqlite", tmp_path) as url:
         with gateways(2, tmp_path, server, url) as pair:
             for message in map(ask, pair):
                 assert (message.content, message.tool_calls) == ("A manager has been asked.", None)

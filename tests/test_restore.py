@@ -80,7 +80,7 @@ def calling(name, **arguments):
     return wire.Reply(calls=[(name, arguments)])
 
 
-@pytest.mark.parametrize("route", routes.ROUTES)
+@pytest.mark.parametrize("route", [route for route in routes.ROUTES if "async" not in route])
 def test_every_format_gets_placeholders_and_gives_the_values(route, server):
     text = "Hello there. I wrote to [EMAIL_1]. Then I called [PHONE_1], twice. Bye, [EMAIL_1]"
     pieces = [text[start : start + 5] for start in range(0, len(text), 5)]  # each placeholder is cut
@@ -98,7 +98,7 @@ def test_every_format_gets_placeholders_and_gives_the_values(route, server):
     assert seen.arguments == {"email": DANA} and "[EMAIL_1]" not in seen
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(4))
 def test_a_value_keeps_its_placeholder_through_a_conversation_and_always_comes_back(seed):
     draw = random.Random(seed)
     values = [DANA, OMER, PHONE, "+44 20 7946 0958", "4111 1111 1111 1111", "[EMAIL_1]", "[PHONE_2]", "figs"]

@@ -1,6 +1,5 @@
 """Restoring, approvals and parallel screening together, in each agent framework."""
 
-import pytest
 import test_adapters
 from wire import Reply
 
