@@ -16,7 +16,7 @@ from remand.records.search import LAST_SEQ, Scope
 from remand.records.tables import verdicts
 from remand.records.totals import DAY
 
-LOOKED_AT = 200  # undecided verdicts of the last day, and then the latest verdicts of each of their policies
+LOOKED_AT = 100  # undecided verdicts of the last day, and then the latest verdicts of each of their policies
 # How many verdicts in a row must have a cause. A wrong key never mends itself, but one timeout is no outage.
 IN_A_ROW = {"config": 1, "outage": 3}
 

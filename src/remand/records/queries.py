@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping, Sequence
-from itertools import takewhile
 from typing import Any
 
 import sqlalchemy as sa
@@ -12,15 +11,16 @@ import sqlalchemy as sa
 from remand.case import Case
 from remand.checks.masking import Mask
 from remand.records import search
-from remand.records.entry import CONVERSATION_TAG, PLAIN_FIELDS
+from remand.records.entry import PLAIN_FIELDS, UNJUDGED
 from remand.records.examples import why_label_is_unused
 from remand.records.masked import always_masked
 from remand.records.rows import Row, evidence_of, storable, time_of, verdict_of
 from remand.records.search import LAST_SEQ, Scope
 from remand.records.tables import totals, verdicts
+from remand.records.totals import WORDING
 
 PREVIEW = 300  # characters of a text in a list
-MAX_RUN = 10_000  # verdicts shown of one run
+MAX_TOTAL = 10_000  # matches that are counted
 
 _TEXTS = ("output", "input", "delivered")
 
@@ -55,52 +55,40 @@ def page(
     limit: int,
     scope: Scope = Scope(),  # noqa: B008 (it is frozen)
 ) -> Row:
-    """The latest matches, and the `before` that gives the next of them. `text` is words, or an id."""
-    before = before or LAST_SEQ
+    """The latest matches, and the `before` that gives the next of them. `text` is words, or an id.
+
+    The first page has their `total` too, or None if there are more than are counted.
+    """
     terms = [search.filter_term(field, value) for field, value in filters.items()]
+    most = limit if before else MAX_TOTAL
     id = text.strip().lower()
-    match: search.Condition
     if _ID.fullmatch(id):
-        has_id = (verdicts.c.id == id) | (verdicts.c.run == id)
-        match = (
-            has_id & search.has_terms(connection, [*terms, *scope.terms]) & scope.in_time & (before > _SEQ)
-        )
+        has_id = (verdicts.c.id == id) | (verdicts.c.run == id) | (verdicts.c.request == id)
+        is_match = has_id & search.has_terms(connection, [*terms, *scope.terms]) & scope.in_time
+        latest = sa.select(verdicts.c.seq).where(is_match, (before or LAST_SEQ) > _SEQ).order_by(_SEQ.desc())
+        found = connection.scalars(latest.limit(most + 1)).all()
     else:
-        match = verdicts.c.seq.in_(search.newest(connection, text, terms, scope, before, limit + 1))
-    rows = fetch(connection, BRIEF.where(match).order_by(_SEQ.desc()).limit(limit + 1))
-    return paged([shown(row) for row in rows], limit)
+        found = search.newest(connection, text, terms, scope, before or LAST_SEQ, most + 1)
+    rows = fetch(connection, BRIEF.where(verdicts.c.seq.in_(found[: limit + 1])).order_by(_SEQ.desc()))
+    total = {} if before else {"total": len(found) if len(found) <= MAX_TOTAL else None}
+    return paged([shown(row) for row in rows], limit) | total
 
 
 def verdict(connection: sa.Connection, id: str) -> Row | None:
-    """One verdict with its masked case, and with its shadow's verdict if it has one."""
+    """One verdict with its masked case, its shadow's verdict, and all the verdicts of its request."""
     row = _row(connection, id)
     if row is None:
         return None
     shadows = fetch(connection, BRIEF.where(verdicts.c.shadow_of == id))
+    of_request = verdicts.select().where(verdicts.c.request == row["request"]).order_by(_SEQ)
+    attempts = fetch(connection, of_request) if row["request"] else [row]
     return {
         **shown(row),
         **evidence_of(row),
+        "attempts": [shown(each) for each in attempts],
         "documents": (row["evidence"] or {}).get("context"),
         "shadow": shown(shadows[0]) if shadows else None,
     }
-
-
-def run(connection: sa.Connection, id: str) -> list[Row]:
-    """The verdicts of a chain's or an agent's run, in order."""
-    of_run = verdicts.select().where(verdicts.c.run == id, verdicts.c.shadow_of.is_(None))
-    rows = connection.execute(of_run.order_by(_SEQ).limit(MAX_RUN)).mappings()
-    return [_as_turn(dict(row)) for row in rows]
-
-
-def conversation(connection: sa.Connection, id: str, scope: Scope, before: int | None, limit: int) -> Row:
-    """The latest verdicts that share a `conversation` tag, oldest first."""
-    tag = search.filter_term("tag", f"{CONVERSATION_TAG}:{id}")
-    latest = search.newest(connection, "", [tag], scope, before or LAST_SEQ, limit + 1)
-    rows = fetch(connection, verdicts.select().where(verdicts.c.seq.in_(latest)).order_by(_SEQ.desc()))
-    found = paged([_as_turn(row) for row in rows], limit)
-    # Each process writes in batches, so with several of them the order of rows is not that of time.
-    found["verdicts"].sort(key=lambda turn: (turn["time"], turn["seq"]))
-    return found
 
 
 def filter_choices(connection: sa.Connection) -> Row:
@@ -109,7 +97,9 @@ def filter_choices(connection: sa.Connection) -> Row:
     parts = [measure.partition(":") for measure in measures]
     return {
         "policies": connection.scalars(_POLICY_NAMES).all(),
-        "checks": sorted({name for kind, _, name in parts if kind in ("pass", "fail", "undecided")}),
+        "checks": sorted(
+            {name.partition(WORDING)[0] for kind, _, name in parts if kind in ("pass", "fail", "undecided")}
+        ),
         "empty": not parts,
     }
 
@@ -143,6 +133,7 @@ def paged(found: Sequence[Row], limit: int) -> Row:
 
 def shown(row: Row) -> Row:
     """A row as the API gives it: `Verdict.to_dict()`, with what the log knows besides."""
+    is_unchecked_step = not row["traffic"] and not row["shadow_of"]
     return {
         **verdict_of(row).to_dict(),
         "tags": row["tags"] or {},
@@ -150,6 +141,9 @@ def shown(row: Row) -> Row:
         "withheld": row["withheld"] or [],
         "time": time_of(row["time"]).isoformat(timespec="milliseconds"),
         **{name: row[name] for name in _SHOWN_COLUMNS},
+        **({"outcome": UNJUDGED, "score": None} if is_unchecked_step else {}),
+        "marks": row["marks"] or [],
+        "tool": search.tool_of(row),
         "tool_calls": (row.get("evidence") or row).get("tool_calls") or [],
         "label_unused": why_label_is_unused(row),
     }
@@ -158,13 +152,3 @@ def shown(row: Row) -> Row:
 def _row(connection: sa.Connection, id: str) -> Row | None:
     rows = fetch(connection, verdicts.select().where(verdicts.c.id == id))
     return rows[0] if rows else None
-
-
-def _as_turn(row: Row) -> Row:
-    """With the tool results that came just before it. The rest is in earlier turns."""
-    history = (row["evidence"] or {}).get("history", [])
-    results = list(takewhile(lambda message: message["role"] == "tool", reversed(history)))[::-1]
-    names = {call.get("id"): call["name"] for message in history for call in message.get("tool_calls", ())}
-    return shown(row) | {
-        "tool_results": [{"name": names.get(result.get("tool_call_id")), **result} for result in results],
-    }

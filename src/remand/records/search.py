@@ -43,6 +43,7 @@ class Scope:
     tags: Sequence[str] = ()  # each as "key:value"
     start: float | None = None  # Unix time
     end: float | None = None
+    only: Sequence[Condition] = ()  # further conditions, which have no term
 
     @property
     def terms(self) -> list[str]:
@@ -51,7 +52,7 @@ class Scope:
 
     @property
     def in_time(self) -> Condition:
-        return between(self.start, self.end)
+        return sa.and_(between(self.start, self.end), *self.only)
 
     @classmethod
     def of(cls, row: Mapping[str, Any]) -> Scope:
@@ -105,10 +106,15 @@ def terms(row: Mapping[str, Any]) -> str:
 
 def _filters(row: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     """The list's filters that this verdict meets. A new one needs a parameter in server/dashboard.py too."""
-    yield "outcome", row["outcome"]
-    for finding in row["findings"]:
-        if finding["outcome"] != "pass":
-            yield "check", finding["check"]
+    # The charts don't count a waiting request's verdict, so the lists that they lead to leave it out too.
+    if row["ending"] != "waiting" or not row["findings"]:
+        yield "outcome", row["outcome"]
+        for check in (finding["check"] for finding in row["findings"] if finding["outcome"] != "pass"):
+            yield "check", check
+            if criterion := (row["criteria"] or {}).get(check):
+                yield "wording", f"{check}:{wording_id(criterion)}"
+    if row["outcome"] != "pass" and (tool := tool_of(row)):
+        yield "tool", tool
     if row["label"]:
         yield "label", "any"
         yield "label", "right" if row["label"] == row["outcome"] else "wrong"
@@ -116,6 +122,15 @@ def _filters(row: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
         yield "source", "chain" if row["step"] else "agent"
     if row["ending"]:
         yield "ending", row["ending"]
+
+
+def tool_of(row: Mapping[str, Any]) -> str | None:
+    """The tool, if this is the verdict of `@guard.tool`, whose output is the call itself."""
+    calls = (row.get("evidence") or {}).get("tool_calls") or ()
+    if len(calls) != 1 or calls[0].get("id"):
+        return None
+    name: str = calls[0]["name"]
+    return name if row["output"].startswith(json.dumps({"name": name}, ensure_ascii=False)[:-1]) else None
 
 
 def _without_hebrew_prefixes(found: list[str]) -> Iterator[str]:
@@ -179,14 +194,16 @@ def _newest_in_sqlite(
     connection: sa.Connection, wanted: list[str], prefix: str | None, scope: Scope, before: int, limit: int
 ) -> Sequence[int]:
     seq: sa.ColumnElement[int] = verdicts.c.seq
-    query = sa.select(seq).where(verdicts.c.traffic, scope.in_time)
+    query = sa.select(seq).where(verdicts.c.traffic, scope.beside_terms)
     if wanted or prefix:
         seq = _index.c.rowid
         query = _matches_in_sqlite(wanted, prefix).where(query.where(verdicts.c.seq == seq).exists())
     # Without bounds on `seq`, a search with few matches in its time would read all the other matches.
     query = query.where(seq > seq_before(connection, scope.start))
     if scope.end is not None:
-        last = connection.scalar(sa.select(sa.func.max(verdicts.c.seq + 0)).where(scope.in_time))
+        last = connection.scalar(
+            sa.select(sa.func.max(verdicts.c.seq + 0)).where(between(scope.start, scope.end))
+        )
         before = min(before, (last or 0) + 1)
     return connection.scalars(query.where(seq < before).order_by(seq.desc()).limit(limit)).all()
 
@@ -196,7 +213,7 @@ def _newest_in_postgresql(
 ) -> Sequence[int]:
     """Its index has no order: common terms are quickest found in the latest rows, rare ones through it."""
     seq = verdicts.c.seq
-    latest = sa.select(seq).where(verdicts.c.traffic, scope.in_time, seq < before).order_by(seq.desc())
+    latest = sa.select(seq).where(verdicts.c.traffic, scope.beside_terms, seq < before).order_by(seq.desc())
     if not (wanted or prefix):
         return connection.scalars(latest.limit(limit)).all()
     recent = latest.add_columns(verdicts.c.terms).limit(RECENT).subquery()
@@ -205,7 +222,7 @@ def _newest_in_postgresql(
     if len(found) == limit:
         return found
     # The `+ 0` keeps the planner from walking the whole table in the order of `seq`.
-    among_all = sa.select(seq).where(_matches_in_postgresql(wanted, prefix), scope.in_time, seq + 0 < before)
+    among_all = sa.select(seq).where(_matches_in_postgresql(wanted, prefix), scope.beside_terms, seq + 0 < before)
     return connection.scalars(among_all.order_by((seq + 0).desc()).limit(limit)).all()
 
 

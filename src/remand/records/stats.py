@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import time
 from bisect import bisect_right
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import UTC, datetime, timedelta, tzinfo
 from typing import Any, get_args
@@ -19,6 +19,7 @@ from remand.records.totals import DAY, FACTS, HOUR, MINUTE, OUTCOMES, Facts, Mea
 
 SPANS = {"hour": HOUR, "day": DAY, "week": 7 * DAY, "month": 30 * DAY, "quarter": 90 * DAY}
 MAX_POINTS = 100
+MAX_WORDED = 20  # checks whose words are looked up
 
 
 def overview(connection: sa.Connection, scope: Scope, zone: tzinfo = UTC) -> dict[str, Any]:
@@ -46,7 +47,8 @@ def overview(connection: sa.Connection, scope: Scope, zone: tzinfo = UTC) -> dic
         ],
         "deciles": [int(kinds["decile"][str(decile)]) for decile in range(10)],
         "endings": {ending: int(kinds["ending"][ending]) for ending in get_args(ReplyEnding)},
-        "checks": _checks(kinds),
+        "checks": _checks(connection, scope, kinds),
+        "pruned_before": None if scope.terms else _pruned_before(connection, start),
     }
 
 
@@ -175,13 +177,49 @@ def _figures(kinds: Mapping[str, Measures]) -> dict[str, Any]:
     }
 
 
-def _checks(kinds: Mapping[str, Measures]) -> list[dict[str, Any]]:
-    """Each check's counts, with the one that failed most first."""
-    names = sorted({name for outcome in OUTCOMES for name, count in kinds[outcome].items() if count})
+def _checks(connection: sa.Connection, scope: Scope, kinds: Mapping[str, Measures]) -> list[dict[str, Any]]:
+    """Each check's counts, with the one that passed least first. Criteria are told apart by their words."""
+    counts: defaultdict[tuple[str, str], Counter[str]] = defaultdict(Counter)
+    # Older logs have no words. A list can't leave those verdicts out, so their namesakes count with them.
+    unworded = {name for outcome in ("fail", "undecided") for name, count in kinds[outcome].items() if count}
+    for outcome in OUTCOMES:
+        for measure, count in kinds[outcome].items():
+            name, _, wording = measure.partition(totals.WORDING)
+            if count:
+                counts[name, "" if name in unworded else wording][outcome] += int(count)
     checks: list[dict[str, Any]] = [
-        {"check": name, **{outcome: int(kinds[outcome][name]) for outcome in OUTCOMES}} for name in names
+        {"check": name, **({"wording": wording} if wording else {}), **{each: own[each] for each in OUTCOMES}}
+        for (name, wording), own in sorted(counts.items())
     ]
-    return sorted(checks, key=lambda check: (check["fail"], check["undecided"]), reverse=True)
+    checks.sort(key=lambda check: (check["fail"] + check["undecided"], check["fail"]), reverse=True)
+    for check in checks[:MAX_WORDED]:
+        if "wording" in check and check["fail"] + check["undecided"]:
+            check["criterion"] = _words(connection, scope, check["check"], check["wording"])
+    return checks
+
+
+def _words(connection: sa.Connection, scope: Scope, check: str, wording: str) -> str | None:
+    """The totals hold no text, so the words come from a verdict."""
+    term = search.filter_term("wording", f"{check}:{wording}")
+    latest = search.newest(connection, "", [term], Scope(scope.policy), search.LAST_SEQ, 1)
+    criteria = connection.scalar(
+        sa.select(tables.verdicts.c.criteria).where(tables.verdicts.c.seq.in_(latest))
+    )
+    return criteria[check] if criteria else None
+
+
+def _pruned_before(connection: sa.Connection, start: float) -> str | None:
+    """When the lists begin, if the totals since `start` count verdicts that were pruned before that."""
+    verdicts, sums = tables.verdicts.c, tables.totals.c
+    first = connection.scalar(
+        sa.select(verdicts.time).where(verdicts.label.is_(None)).order_by(verdicts.time).limit(1)
+    )
+    hour = (totals.unix_time(first) if first else time.time()) // HOUR * HOUR
+    is_earlier = (sums.period == HOUR) & (sums.start >= start) & (sums.start < hour)
+    outcomes = sums.measure.in_([f"outcome:{outcome}" for outcome in OUTCOMES])
+    counted = connection.scalar(sa.select(sa.func.sum(sums.amount)).where(is_earlier, outcomes)) or 0
+    kept = sa.select(sa.func.count()).where(search.between(start, hour), verdicts.traffic)
+    return datetime.fromtimestamp(hour, UTC).isoformat() if counted > connection.scalar(kept) else None
 
 
 def _percentile(classes: Measures, share: float) -> float | None:

@@ -36,6 +36,7 @@ SAMPLE_ONE_IN = 500  # about one verdict in so many has its filters looked at
 MAX_COMBINATIONS = 11  # for one verdict: all of them, where it has four common filters
 
 # A measure is "kind:name", such as "outcome:pass", "decile:9", "sum:cost" or "fail:polite".
+WORDING = "\x1f"  # between a criterion's name and the id of its words
 Measures = dict[str, float]
 Facts = Sequence[Any]  # one verdict's values of the columns below
 _FACT_COLUMNS = ("time", "outcome", "score", "seconds", "cost_usd", "ending", "checks")
@@ -81,7 +82,11 @@ def measure(facts: Sequence[Facts]) -> Measures:
 
 @lru_cache(1024)
 def _check_measures(checks: str) -> list[str]:
-    return [f"{finding['outcome']}:{finding['check']}" for finding in json.loads(checks)]
+    measures = []
+    for finding in json.loads(checks):
+        wording = WORDING + finding["wording"] if "wording" in finding else ""
+        measures.append(f"{finding['outcome']}:{finding['check']}{wording}")
+    return measures
 
 
 def unix_time(moment: datetime) -> float:

@@ -4,6 +4,7 @@ import contextlib
 import threading
 import time
 from collections.abc import Iterator
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta, timezone, tzinfo
 from importlib.resources import files
 from pathlib import PurePath
@@ -15,11 +16,11 @@ from fastapi import APIRouter, Path, Query
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
 from starlette.responses import Response
 
-from remand.records import queries, shadows, stats
+from remand.records import queries, shadows, stats, tables, timelines
 from remand.records.database import Database
-from remand.records.entry import ReplyEnding
+from remand.records.entry import UNJUDGED, ReplyEnding
 from remand.records.search import Scope
-from remand.server import review
+from remand.server import causes, review
 from remand.server.replies import Json, Refusal
 from remand.server.shapes import ERRORS
 from remand.tagging import MAX_TAGS
@@ -28,6 +29,14 @@ from remand.verdict import Outcome
 MEDIA = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
 MAX_NOTE = 1000  # characters
 MAX_READERS = 4  # at once, so that a connection is always left for writing verdicts
+
+
+# The filters that the rows of older logs have no term for.
+_WITHOUT_A_TERM = {
+    ("label", "none"): tables.verdicts.c.label.is_(None),
+    ("outcome", "any"): (tables.verdicts.c.outcome != UNJUDGED)
+    & tables.verdicts.c.ending.is_distinct_from("waiting"),
+}
 
 
 def _valid_tag(tag: str) -> str:
@@ -94,17 +103,34 @@ class PageQuery(ScopeQuery):
 
 
 class VerdictsQuery(PageQuery):
-    q: str = Field("", max_length=200, description="Words, or the id of a verdict or a run.")
+    q: str = Field("", max_length=200, description="Words, or the id of a verdict, a request or a run.")
     # Each of these is a term of the search index: see `_filters` in records/search.py.
-    outcome: Outcome | None = None
+    outcome: Literal[Outcome, "unjudged", "any"] | None = Field(
+        None, description="`any` leaves out the requests that are waiting, or that ended with no verdict."
+    )
     check: str | None = Field(None, description="A check that did not pass.")
-    label: Literal["any", "right", "wrong"] | None = None
+    wording: str | None = Field(None, description="With `check`: the `wording` that /v1/stats gives it.")
+    label: Literal["none", "any", "right", "wrong"] | None = None
     source: Literal["chain", "agent"] | None = None
     ending: ReplyEnding | None = Field(None, description="How the reply ended.")
 
     def filters(self) -> dict[str, str]:
         names = VerdictsQuery.model_fields.keys() - PageQuery.model_fields.keys() - {"q"}
-        return {name: value for name in names if (value := getattr(self, name))}
+        given = {name: value for name in names if (value := getattr(self, name))}
+        if self.wording:
+            given["wording"] = f"{self.check}:{self.wording}"
+        return {name: value for name, value in given.items() if (name, value) not in _WITHOUT_A_TERM}
+
+    def scope(self) -> Scope:
+        only = [
+            condition for (name, value), condition in _WITHOUT_A_TERM.items() if getattr(self, name) == value
+        ]
+        return replace(super().scope(), only=only)
+
+
+class ShadowQuery(PageQuery):
+    version: str | None = Field(None, description="Of the live policy.")
+    shadow_version: str | None = None
 
 
 class ReviewQuery(ScopeQuery):
@@ -184,6 +210,13 @@ def log_routes(database: Database) -> APIRouter:
             raise Refusal(404, "the log has no such verdict")
         return Json({"id": id, **found})
 
+    @router.get("/causes")
+    def failures_by_cause(query: Annotated[ScopeQuery, Query()]) -> Response:
+        """The latest failures, grouped by check and then by what their faulty sentences mean."""
+        with reading() as connection:
+            failures = causes.latest_failures(connection, query.scope())
+        return Json(causes.causes_of(failures))
+
     @router.get("/review")
     def review_queue(query: Annotated[ReviewQuery, Query()]) -> Response:
         """The ids of the verdicts most worth labelling, in random order. They are of one policy."""
@@ -194,7 +227,7 @@ def log_routes(database: Database) -> APIRouter:
     def run(id: Id, _: NoQuery) -> Response:
         """The verdicts of a chain's or an agent's run, in order."""
         with reading() as connection:
-            found = queries.run(connection, id)
+            found = timelines.run(connection, id)
         if not found:
             raise Refusal(404, "the log has no such run")
         return Json({"id": id, "verdicts": found})
@@ -203,7 +236,7 @@ def log_routes(database: Database) -> APIRouter:
     def conversation(id: str, query: Annotated[PageQuery, Query()]) -> Response:
         """The latest verdicts with this `conversation` tag, oldest first, with tool calls and results."""
         with reading() as connection:
-            found = queries.conversation(connection, id, query.scope(), query.before, query.limit)
+            found = timelines.conversation(connection, id, query.scope(), query.before, query.limit)
         return Json({"id": id, **found})
 
     @router.get("/shadows")
@@ -213,9 +246,12 @@ def log_routes(database: Database) -> APIRouter:
             return Json({"shadows": shadows.comparisons(connection, query.scope())})
 
     @router.get("/shadows/{change}")
-    def shadow_differences(change: shadows.Change, query: Annotated[PageQuery, Query()]) -> Response:
-        """The latest verdicts that a shadow policy would turn round, each with the shadow's own."""
+    def shadow_differences(change: shadows.Change, query: Annotated[ShadowQuery, Query()]) -> Response:
+        """The latest requests that a shadow policy would end otherwise, each with both verdicts."""
         with reading() as connection:
-            return Json(shadows.differences(connection, change, query.scope(), query.before, query.limit))
+            which = query.version, query.shadow_version
+            return Json(
+                shadows.differences(connection, change, query.scope(), query.before, query.limit, *which)
+            )
 
     return router

@@ -65,7 +65,9 @@ def status_routes(judging: Judging) -> APIRouter:
             "policies": policies.errors,
             "judges": judges,
         }
-        return Json({"status": "degraded" if any(faults.values()) else "ok", **faults})
+        return Json(
+            {"status": "degraded" if any(faults.values()) else "ok", **faults, "database": log.database.name}
+        )
 
     @router.get("/v1/policy")
     async def policy(request: Request) -> Response:
