@@ -156,7 +156,7 @@ def test_a_run_shows_the_step_to_blame(page, gateway):
     page.get_by_role("link", name="this run").click()
     expect(page.locator(".step.blamed .name")).to_have_text(["headlines"])
     expect(page.locator(".step .badge")).to_have_text(["fail 10", "pass 90"])
-    expect(page.locator(".said p")).to_have_text(["News of Spain", "News of France"])
+    expect(page.locator(".said p")).to_have_text(["Spain", "News of Spain", "France", "News of France"])
 
 
 @pytest.mark.parametrize("judge_is_down", [False, True])

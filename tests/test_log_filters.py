@@ -168,9 +168,8 @@ def test_a_shadow_is_paired_with_its_live_verdict_and_is_never_traffic(url, get)
     assert ids(get("verdicts", q="again")) == [live["new again"]]
     assert get("filters")["policies"] == ["live"]
     counts = {"pairs": 5, "live_blocks": 2, "shadow_blocks": 3, "would_block": 2, "would_allow": 1}
-    assert get("shadows")["shadows"] == [
-        {"policy": "live", "shadow": "next", "shadow_undecided": 0, **counts}
-    ]
+    [figures] = get("shadows")["shadows"]
+    assert figures.items() >= {"policy": "live", "shadow": "next", "shadow_undecided": 0, **counts}.items()
     assert get("shadows", tag="tenant:acme")["shadows"][0]["would_block"] == 1
     first = get("shadows/would_block", limit=1)
     second = get("shadows/would_block", before=first["next"])

@@ -64,7 +64,7 @@ def page(
     id = text.strip().lower()
     if _ID.fullmatch(id):
         has_id = (verdicts.c.id == id) | (verdicts.c.run == id) | (verdicts.c.request == id)
-        is_match = has_id & search.has_terms(connection, [*terms, *scope.terms]) & scope.in_time
+        is_match = has_id & search.has_terms(connection, [*terms, *scope.terms]) & scope.beside_terms
         latest = sa.select(verdicts.c.seq).where(is_match, (before or LAST_SEQ) > _SEQ).order_by(_SEQ.desc())
         found = connection.scalars(latest.limit(most + 1)).all()
     else:

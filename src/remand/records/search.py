@@ -52,7 +52,11 @@ class Scope:
 
     @property
     def in_time(self) -> Condition:
-        return sa.and_(between(self.start, self.end), *self.only)
+        return between(self.start, self.end)
+
+    @property
+    def beside_terms(self) -> Condition:
+        return sa.and_(self.in_time, *self.only)
 
     @classmethod
     def of(cls, row: Mapping[str, Any]) -> Scope:
@@ -201,9 +205,7 @@ def _newest_in_sqlite(
     # Without bounds on `seq`, a search with few matches in its time would read all the other matches.
     query = query.where(seq > seq_before(connection, scope.start))
     if scope.end is not None:
-        last = connection.scalar(
-            sa.select(sa.func.max(verdicts.c.seq + 0)).where(between(scope.start, scope.end))
-        )
+        last = connection.scalar(sa.select(sa.func.max(verdicts.c.seq + 0)).where(scope.in_time))
         before = min(before, (last or 0) + 1)
     return connection.scalars(query.where(seq < before).order_by(seq.desc()).limit(limit)).all()
 
@@ -222,7 +224,9 @@ def _newest_in_postgresql(
     if len(found) == limit:
         return found
     # The `+ 0` keeps the planner from walking the whole table in the order of `seq`.
-    among_all = sa.select(seq).where(_matches_in_postgresql(wanted, prefix), scope.beside_terms, seq + 0 < before)
+    among_all = sa.select(seq).where(
+        _matches_in_postgresql(wanted, prefix), scope.beside_terms, seq + 0 < before
+    )
     return connection.scalars(among_all.order_by((seq + 0).desc()).limit(limit)).all()
 
 

@@ -5,6 +5,7 @@ export class NeedsToken extends Error {}
 export const token = {
   get: () => sessionStorage.getItem("remand-token"),
   set: (value) => sessionStorage.setItem("remand-token", value),
+  forget: () => sessionStorage.removeItem("remand-token"),
 };
 
 async function call(path, init = {}) {

@@ -3,6 +3,7 @@
 import { currentPlace, link, remember, remembered } from "./address.js";
 import { NeedsToken, token } from "./api.js";
 import { approvalsView } from "./approvals.js";
+import { causesView } from "./causes.js";
 import { conversationView } from "./conversation.js";
 import { card, h, problem } from "./dom.js";
 import { listView } from "./list.js";
@@ -10,6 +11,7 @@ import { overview } from "./overview.js";
 import { reviewView } from "./review.js";
 import { runView } from "./run.js";
 import { shadowView } from "./shadow.js";
+import { banners } from "./status.js";
 import { revealFault } from "./text.js";
 import { tryView } from "./try.js";
 import { verdictView } from "./verdict.js";
@@ -19,6 +21,7 @@ const SCROLL_PAUSE_MS = 150;
 const UNDER_VERDICTS = ["runs", "conversations"];
 
 const main = document.querySelector("main");
+const signOut = document.querySelector("#sign-out");
 let latestRequest = 0;
 let scrollTimer;
 
@@ -29,6 +32,7 @@ function view({ section, id, params }) {
   if (section === "runs" && id) return runView(safeId);
   if (section === "conversations" && id) return conversationView(safeId);
   if (section === "approvals") return approvalsView();
+  if (section === "causes") return causesView();
   if (section === "review") return reviewView();
   if (section === "shadow") return shadowView(params);
   return section === "try" ? tryView(params) : overview();
@@ -38,8 +42,11 @@ async function show() {
   const request = ++latestRequest;
   const place = currentPlace();
   main.ariaBusy = true;
-  const content = await view(place).catch((error) => (error instanceof NeedsToken ? signIn() : failure(error)));
+  const viewed = view(place).catch((error) => (error instanceof NeedsToken ? signIn() : failure(error)));
+  const [content, faults] = await Promise.all([viewed, banners()]);
   if (request !== latestRequest) return;
+  document.querySelector("#banners").replaceChildren(...faults);
+  signOut.hidden = !token.get() || content.matches(".narrow");
   main.replaceChildren(content);
   main.querySelector("[autofocus]")?.focus();
   const section = UNDER_VERDICTS.includes(place.section) ? "verdicts" : place.section;
@@ -89,6 +96,10 @@ addEventListener("click", rememberScroll, { capture: true });
 addEventListener("scroll", () => {
   clearTimeout(scrollTimer);
   scrollTimer = setTimeout(rememberScroll, SCROLL_PAUSE_MS);
+});
+signOut.addEventListener("click", () => {
+  token.forget();
+  location.reload(); // which also forgets what was typed into the pages
 });
 addEventListener("hashchange", show);
 setInterval(refreshOverview, REFRESH_MS);

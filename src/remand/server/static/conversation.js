@@ -1,13 +1,26 @@
-// The verdicts that share a `conversation` tag, as one timeline.
+// The requests that share a `conversation` tag, as a timeline for each tenant that uses that id.
 
 import { currentScope } from "./address.js";
 import { get } from "./api.js";
 import { empty, h, problem } from "./dom.js";
 import { plural, totalCost } from "./format.js";
 import { scopeBar, tagLinks } from "./scope.js";
-import { timeline, turnsOf } from "./timeline.js";
+import { requestsOf, timeline } from "./timeline.js";
 
 const PAGE = 200;
+
+function ofOneTenant(verdicts, areSeveral) {
+  const requests = requestsOf(verdicts);
+  const { conversation, ...shared } = sharedTags(verdicts);
+  const [from, to] = [verdicts[0].number, verdicts.at(-1).number];
+  const isWhole = requests.length === to;
+  const turns = isWhole ? plural(to, "turn") : `${plural(requests.length, "turn")}, from ${from} to ${to}`;
+  const judged = verdicts.filter(({ outcome }) => outcome !== "unjudged");
+  return h("section.stack",
+    areSeveral && h("h2", shared.tenant == null ? "With no tenant" : ["Tenant ", h("bdi", shared.tenant)]),
+    h(".heading.start", h("span.muted", [turns, plural(judged.length, "verdict"), totalCost(verdicts)].join(" · ")), tagLinks(shared)),
+    timeline(requests, ({ number }) => number, { marksFirstWrong: isWhole }));
+}
 
 export async function conversationView(id) {
   const fetchPage = (before) => get(`conversations/${id}`, { ...currentScope(), before, limit: PAGE });
@@ -15,16 +28,14 @@ export async function conversationView(id) {
   const body = h(".stack");
   let verdicts = [];
 
-  function addEarlier({ verdicts: earlier, next }) {
+  function addEarlier({ verdicts: earlier, next, cut }) {
     verdicts = [...earlier, ...verdicts];
     if (!verdicts.length) return body.replaceChildren(h(".card", empty("No verdict of this conversation matches.")));
-    const turns = turnsOf(verdicts);
-    const { conversation, ...shared } = sharedTags(verdicts);
-    const summary = [plural(turns.length, "turn"), plural(verdicts.length, "verdict"), totalCost(verdicts)].join(" · ");
+    const tenants = [...Map.groupBy(verdicts, ({ tags }) => tags.tenant).values()];
     body.replaceChildren(
-      h(".heading.start", h("span.muted", next ? `The latest ${summary}` : summary), tagLinks(shared)),
+      cut ? h("p.muted", "This conversation is too long to read whole, so turns are counted from its latest 10,000 verdicts.") : "",
       next ? h("button", { onclick: (event) => showEarlier(event.target, next) }, "Show earlier") : "",
-      timeline(turns, (_, index) => index + 1));
+      ...tenants.map((own) => ofOneTenant(own, tenants.length > 1)));
   }
 
   async function showEarlier(button, before) {

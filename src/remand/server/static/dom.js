@@ -27,7 +27,8 @@ export const empty = (...words) => h("p.empty", words);
 export const problem = (error) => h("p.problem", { role: "alert" }, error.message);
 export const name = (text) => h("bdi.name", text);
 
-export function badge({ outcome, score }) {
+export function badge({ outcome, score, ending }) {
+  if (outcome === "unjudged") return h("span.tag", ending ? "not judged" : "not checked");
   return h(`span.badge.${outcome}`, outcome, score != null && h("b", ` ${score}`));
 }
 
@@ -46,5 +47,6 @@ export function when(iso) {
   const now = new Date();
   const style = { hour: "2-digit", minute: "2-digit" };
   if (time.toDateString() !== now.toDateString()) Object.assign(style, { month: "short", day: "numeric" });
+  if (time.getFullYear() !== now.getFullYear()) style.year = "numeric";
   return h("time", { datetime: iso, title: time.toLocaleString() }, time.toLocaleString([], style));
 }

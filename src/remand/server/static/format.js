@@ -22,6 +22,7 @@ const ACTIONS = {
   restart: "restarted",
   reject: "rejected",
   watch: "only watched",
+  filter: "filtered out",
 };
 
 // What the guard did about a verdict, or "" if it did nothing.

@@ -3,12 +3,13 @@
 import { currentScope, link } from "./address.js";
 import { get } from "./api.js";
 import { empty, h, problem, select } from "./dom.js";
+import { howToSendTraffic } from "./empty.js";
 import { ENDINGS, OUTCOMES } from "./format.js";
-import { howToSendTraffic, pagedRows } from "./rows.js";
+import { pagedRows } from "./rows.js";
 import { conversationLink, scopeBar } from "./scope.js";
 
 const TYPING_MS = 200;
-const LABELS = { any: "Labelled", right: "Judge was right", wrong: "Judge was wrong" };
+const LABELS = { none: "Not labelled", any: "Labelled", right: "Judge was right", wrong: "Judge was wrong" };
 const SOURCES = { chain: "Chains", agent: "Agents" };
 
 function filterFields(params, checks) {
@@ -24,8 +25,8 @@ function filterFields(params, checks) {
       placeholder: "Search words, or paste an id",
       "aria-label": "Search",
     }),
-    choice("outcome", "Any outcome", Object.entries(OUTCOMES)),
-    choice("check", "Any check", checkNames.map((check) => [check, check])),
+    choice("outcome", "Any outcome", Object.entries({ ...OUTCOMES, any: "Has a verdict", unjudged: "Not judged" })),
+    choice("check", "Any check", checkNames.map((check) => [check, check === params.check && params.wording ? `${check}, as one policy words it` : check])),
     choice("ending", "Any ending", Object.entries(ENDINGS)),
     choice("label", "Labelled or not", Object.entries(LABELS)),
     choice("source", "Any source", Object.entries(SOURCES)),
@@ -40,19 +41,26 @@ async function conversationShortcut(text) {
   const tag = isChosen ? scope.tag : [...scope.tag, `conversation:${text.trim()}`];
   const [found] = (await get("verdicts", { policy: scope.policy, tag, limit: 1 })).verdicts;
   if (!found) return "";
+  const tenant = scope.tag.some((each) => each.startsWith("tenant:")) ? found.tags.tenant : null;
   const words = ["Show the conversation ", h("bdi", found.tags.conversation), " as a timeline"];
-  return h("a.shortcut", { href: conversationLink(found.tags) }, words);
+  return h("a.shortcut", { href: conversationLink({ ...found.tags, tenant }) }, words);
 }
 
 export async function listView(params) {
   const choices = await get("filters");
   const heading = h(".heading", h("h1", "Verdicts"));
-  if (choices.empty) return h(".stack", heading, howToSendTraffic());
+  if (choices.empty) return h(".stack", heading, await howToSendTraffic());
   const results = h(".card.flush");
   const bar = h("", scopeBar(choices.policies));
   const onsubmit = (event) => event.preventDefault();
   const form = h("form.filters", { oninput, onsubmit }, filterFields(params, choices.checks));
-  const chosen = () => Object.fromEntries(new FormData(form));
+
+  // The overview links to one wording of a criterion, which holds until another check is chosen.
+  function chosen() {
+    const filters = Object.fromEntries(new FormData(form));
+    return { ...filters, wording: filters.check === params.check ? params.wording : null };
+  }
+
   let latestSearch = 0;
   let typingTimer;
 

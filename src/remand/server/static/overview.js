@@ -3,10 +3,12 @@
 import { link } from "./address.js";
 import { get } from "./api.js";
 import { chart } from "./charts.js";
-import { card, empty, h, name, tile } from "./dom.js";
+import { card, empty, h, name, tile, when } from "./dom.js";
+import { howToSendTraffic } from "./empty.js";
 import { ENDINGS, OUTCOMES, compact, count, duration, money, percent, plural } from "./format.js";
-import { howToSendTraffic, verdictRow } from "./rows.js";
+import { verdictRow } from "./rows.js";
 import { SPANS, scopeBar, scopeWithTime } from "./scope.js";
+import { direction } from "./text.js";
 
 const HOUR = 3600;
 const DAY = 24 * HOUR;
@@ -36,17 +38,18 @@ export async function overview() {
   const figures = [
     tiles(stats, listLink),
     endings(stats.endings, listLink),
-    h(".wide-narrow", outcomeChart, checks(stats.checks, listLink)),
+    h(".wide-narrow", outcomeChart, checks(stats.checks, listLink, link("causes", scope))),
     h(".quarters", otherCharts),
   ];
   return h(".stack",
     h(".heading", h("h1", "Overview")),
     scopeBar(choices.policies, "day"),
-    total(stats) ? figures : nothingToShow(scope),
-    choices.empty && howToSendTraffic(),
+    total(stats) ? figures : [endings(stats.endings, listLink), nothingToShow(scope)],
+    stats.pruned_before && h("p.muted", "These figures count verdicts from before ", when(stats.pruned_before), " that were pruned, and that no list shows."),
+    choices.empty && (await howToSendTraffic()),
     failures.verdicts.length > 0 && h("section.card.flush",
       h("header", h("h2", "Latest failures"), h("a", { href: listLink({ outcome: "fail" }) }, "See all")),
-      h(".rows", failures.verdicts.map(verdictRow))));
+      h(".rows", failures.verdicts.map((verdict) => verdictRow(verdict)))));
 }
 
 function nothingToShow({ span, end, policy, tag }) {
@@ -64,7 +67,7 @@ function tiles(stats, listLink) {
     return tile(key, percent(stats[outcome], all), plural(stats[outcome], "verdict"), listLink({ outcome }));
   };
   return h(".tiles",
-    tile(h("span", "Verdicts"), count(all), meanScore, listLink({})),
+    tile(h("span", "Verdicts"), count(all), meanScore, listLink({ outcome: "any" })),
     Object.entries(OUTCOMES).map(outcomeTile),
     tile(h("span", "Median latency"), duration(stats.median_seconds), `95% within ${duration(stats.p95_seconds)}`),
     tile(h("span", "Judging cost"), ...cost(stats)));
@@ -82,7 +85,7 @@ function endings(counts, listLink) {
   const item = ([ending, title]) =>
     h("a", { href: listLink({ ending }) }, h("b", count(counts[ending])), ` ${title.toLowerCase()}`);
   const items = Object.entries(ENDINGS).filter(([ending]) => counts[ending]).map(item);
-  return replies > 0 && h(".card.endings", h("h2", "How replies ended"), items);
+  return replies > 0 && h(".card.endings", h("h2", "How requests ended"), items);
 }
 
 function charts({ series: points, step, deciles }) {
@@ -132,19 +135,23 @@ function charts({ series: points, step, deciles }) {
   ];
 }
 
-function checks(all, listLink) {
+// A check's number is the length of the list that it opens: the verdicts in which it failed or was undecided.
+function checks(all, listLink, causesLink) {
   const faults = (check) => check.fail + check.undecided;
   const faulty = all.filter(faults).slice(0, CHECKS_SHOWN);
   const most = Math.max(...faulty.map(faults));
 
   function bar(check) {
-    const title = `${count(check.undecided)} undecided, ${count(check.pass)} passed`;
     const share = (outcome) => h(`i.${outcome}`, { style: { width: `${(100 * check[outcome]) / most}%` } });
-    return h("a.check", { href: listLink({ check: check.check }), title },
+    return h("a.check", { href: listLink({ check: check.check, wording: check.wording }), title: check.criterion },
       name(check.check),
-      h("span", h("b", count(check.fail)), h("small", percent(check.fail, total(check)))),
-      h(".meter", share("fail"), share("undecided")));
+      h("span", h("b", count(faults(check))), h("small", percent(faults(check), total(check)))),
+      check.criterion && h(".words", direction(check.criterion), check.criterion),
+      h(".meter", share("fail"), share("undecided")),
+      check.undecided > 0 && h(".words", `${count(check.fail)} failed, ${count(check.undecided)} undecided`));
   }
 
-  return card("Checks that fail most", faulty.length ? h(".checks", faulty.map(bar)) : empty("Every check passed."));
+  return h("section.card",
+    h("header", h("h2", "Checks that pass least"), faulty.some(({ fail }) => fail) && h("a", { href: causesLink }, "By cause")),
+    faulty.length ? h(".checks", faulty.map(bar)) : empty("Every check passed."));
 }

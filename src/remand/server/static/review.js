@@ -80,7 +80,7 @@ export async function reviewView() {
     status.replaceChildren(h(".stack", last?.label && lastAnswer(last)));
     stage.dataset.id = id ?? "";
     stage.replaceChildren(shown
-      ? h(".case", h(".stack", caseParts({ ...shown, findings: [], marks: [] })), h(".aside", card("It must meet", demands(shown, policies))))
+      ? h(".case", h(".stack", caseParts({ ...shown, findings: [], marks: [], asides: [] })), h(".aside", card("It must meet", demands(shown, policies))))
       : finished(queue.unlabelled - given));
   }
 

@@ -1,12 +1,15 @@
 // Verdicts as the rows of a list, a page at a time.
 
 import { link, remember, remembered } from "./address.js";
-import { badge, card, h, problem, when } from "./dom.js";
-import { actionTaken } from "./format.js";
-import { direction, standIn } from "./text.js";
+import { endingTone, endingWords } from "./delivery.js";
+import { badge, h, problem, when } from "./dom.js";
+import { actionTaken, count, plural } from "./format.js";
+import { direction, isInputAlone, standIn } from "./text.js";
 
 const MAX_PAGE = 200; // the most that the API gives at once
+const MAX_TOTAL = 10_000; // the most that it counts
 const TAGS_SHOWN = 3;
+const SHADOW_RESULTS = { delivered: "would deliver", repaired: "would repair or ask", blocked: "would block" };
 
 export const verdictLink = (verdict) => link(`verdicts/${verdict.id}`);
 
@@ -16,34 +19,39 @@ export function failedChecks({ outcome, findings }) {
 
 export function verdictRow(verdict) {
   // Beside a shadow's verdict, the reason of interest is that of the one that blocks.
-  const blocking = [verdict, verdict.shadow].find((each) => each && each.outcome !== "pass");
-  const note = blocking ? blocking.justification : verdict.input;
+  const blocking = [verdict, verdict.shadow].find((each) => ["fail", "undecided"].includes(each?.outcome));
+  const isInput = isInputAlone(verdict);
+  const said = isInput ? verdict.input : verdict.output;
+  const note = blocking ? blocking.justification : !isInput && verdict.input;
   const tags = Object.entries(verdict.tags).slice(0, TAGS_SHOWN).map(([key, value]) => `${key}:${value}`);
   const origin = [verdict.policy_name, ...tags].filter(Boolean).join(" · ");
+  const isCutShort = ["waiting", "error", "cancelled"].includes(verdict.ending);
+  const tone = endingTone(verdict.ending);
   return h("a.row", { href: verdictLink(verdict) },
     badge(verdict),
     h(".said",
-      verdict.output?.trim() ? h("p", direction(verdict.output), verdict.output) : h("p.muted", standIn(verdict)),
+      said?.trim() ? h("p", direction(said), said) : h("p.muted", standIn(verdict)),
       note && h("small", direction(note), note),
       origin && h("small.origin", origin)),
     h(".tags",
       verdict.label && h("span.tag.accent", `labelled ${verdict.label}`),
+      isInput && h("span.tag", "input"),
+      isCutShort && h(tone ? `span.tag.${tone}` : "span.tag", endingWords(verdict)),
       verdict.step && h("bdi.tag", `step ${verdict.step}`),
       blocking && failedChecks(blocking).map((check) => h("bdi.tag.name", check)),
-      verdict.shadow && [h("small", "shadow:"), badge(verdict.shadow)],
-      actionTaken(verdict) && h("small", actionTaken(verdict))),
+      actionTaken(verdict) && h("small", actionTaken(verdict)),
+      verdict.shadow && [h("small", `shadow ${SHADOW_RESULTS[verdict.results.shadow]}:`), badge(verdict.shadow)]),
     when(verdict.time));
 }
 
-// `fetchPage(paging)` gives {verdicts, next}. Coming back to the page shows the same rows as before.
-export async function pagedRows(fetchPage, nothing, { restore = true } = {}) {
-  const rows = h(".rows");
-  const foot = h(".foot");
-  let newest = restore ? remembered().newest : undefined;
+// `fetchPage(paging)` gives {verdicts, next}, and a first page has their total too.
+// Whoever had scrolled down comes back to the same rows, and is told of newer ones.
+export async function pagedRows(fetchPage, nothing, { restore = true, noun = "result" } = {}) {
+  const [head, rows, foot] = [h(".total"), h(".rows"), h(".foot")];
+  let newest;
 
   function add({ verdicts, next }) {
-    newest ??= verdicts[0]?.seq;
-    rows.append(...verdicts.map(verdictRow));
+    rows.append(...verdicts.map((verdict) => verdictRow(verdict)));
     if (next) foot.replaceChildren(h("button", { onclick: (event) => showOlder(event.target, next) }, "Show older"));
     else foot.replaceChildren(rows.children.length ? "" : nothing);
     return next;
@@ -59,32 +67,34 @@ export async function pagedRows(fetchPage, nothing, { restore = true } = {}) {
     }
   }
 
-  const wanted = restore ? remembered().rowCount : undefined;
-  if (wanted) {
+  function showTotal({ total }, ...more) {
+    head.replaceChildren(h("small", total == null ? `Over ${count(MAX_TOTAL)} ${noun}s` : plural(total, noun)), ...more);
+  }
+
+  function showLatest(page) {
+    newest = page.verdicts[0]?.seq;
+    remember({ newest: undefined, rowCount: undefined });
+    rows.replaceChildren();
+    showTotal(page);
+    add(page);
+  }
+
+  const [latest, left] = [await fetchPage({}), remembered()];
+  if (restore && left.rowCount && left.scroll > 0) {
+    newest = left.newest;
     let before = newest + 1;
-    while (before && rows.children.length < wanted) {
-      before = add(await fetchPage({ before, limit: Math.min(wanted - rows.children.length, MAX_PAGE) }));
+    while (before && rows.children.length < left.rowCount) {
+      before = add(await fetchPage({ before, limit: Math.min(left.rowCount - rows.children.length, MAX_PAGE) }));
     }
+    const onclick = () => fetchPage({}).then(showLatest, (error) => head.replaceChildren(problem(error)));
+    showTotal(latest, latest.verdicts[0]?.seq > newest ? h("button.link", { onclick }, "Show the newer ones") : "");
   } else {
-    add(await fetchPage({}));
+    showLatest(latest);
   }
   rows.addEventListener("click", () => remember({ newest, rowCount: rows.children.length }));
-  return [rows, foot];
+  return [head, rows, foot];
 }
 
 // A reload asks for what is new.
 const [navigation] = performance.getEntriesByType("navigation");
 if (navigation?.type === "reload") remember({ newest: undefined, rowCount: undefined });
-
-export function howToSendTraffic() {
-  const url = new URL("v1/check", location.href).href;
-  const request = `curl ${url} \\\n  -H 'Content-Type: application/json' -d '{"output": "Hello"}'`;
-  return card("The log is empty. There are two ways to send it traffic.",
-    h(".halves",
-      h(".stack",
-        h("p", "Through this gateway: post to /v1/check, or start it with --upstream and point your client at it."),
-        h("pre", request)),
-      h(".stack",
-        h("p", "From Python: give a guard the URL of this log, which remand serve printed when it started."),
-        h("pre", 'guard = Guard("The reply is polite", record="sqlite:///verdicts.db")'))));
-}

@@ -1,33 +1,50 @@
 // A chain's run, step by step, or an agent's, turn by turn.
 
 import { get } from "./api.js";
-import { badge, h, name, when } from "./dom.js";
+import { endingTone, endingWords } from "./delivery.js";
+import { badge, h, name } from "./dom.js";
 import { plural, totalCost } from "./format.js";
 import { verdictLink, verdictRow } from "./rows.js";
 import { tagLinks } from "./scope.js";
-import { direction, prose, standIn } from "./text.js";
-import { timeline, turnsOf, wentWrong } from "./timeline.js";
+import { prose } from "./text.js";
+import { requestsOf, timeline, wentWrong } from "./timeline.js";
 
-const isChecked = (verdict) => verdict.findings.length > 0;
+const isJudged = ({ outcome }) => outcome !== "unjudged";
+
+// How a request ended, if that stopped it. Logs of the first release have only its action.
+function stop({ ending, action, error }) {
+  if (ending === "error") return `ended with the error ${error}`;
+  const stops = { waiting: "is waiting for approval", outage: "was stopped by an outage", cancelled: "was cancelled" };
+  if (stops[ending]) return stops[ending];
+  if (action === "fallback") return "fell back";
+  return ending === "blocked" || action === "reject" ? "was stopped" : null;
+}
 
 export async function runView(id) {
   const { verdicts } = await get(`runs/${id}`);
   const isChain = verdicts.some((verdict) => verdict.step);
-  const judged = isChain ? verdicts.filter(isChecked) : verdicts;
   return h(".stack",
     h(".heading.start",
       h("h1", isChain ? "Chain run" : "Agent run"),
-      h("span.muted", `${plural(judged.length, "verdict")} · ${totalCost(verdicts)}`),
+      h("span.muted", `${plural(verdicts.filter(isJudged).length, "verdict")} · ${totalCost(verdicts)}`),
       tagLinks(verdicts[0].tags)),
     isChain ? chainRun(verdicts) : agentRun(verdicts));
 }
 
 function agentRun(verdicts) {
-  const turns = turnsOf(verdicts.toSorted((a, b) => a.turn - b.turn));
-  const numberOf = ([first], index) => first.turn ?? index + 1;
-  const wrong = turns.findIndex(wentWrong);
-  const summary = wrong < 0 ? "No turn failed." : `It first went wrong at turn ${numberOf(turns[wrong], wrong)}.`;
-  return [h("p", summary), timeline(turns, numberOf)];
+  const requests = requestsOf(verdicts);
+  const turnOf = ({ turn, number }) => turn ?? number;
+  const wrong = requests.find(wentWrong);
+  const last = verdicts.at(-1);
+  const stoppedTools = requests.map((request) => request.at(-1)).filter((each) => each.tool && each !== last && stop(each) && each.ending !== "waiting");
+  const ofTool = (verdict) => ["The call of ", name(verdict.tool), ` ${stop(verdict)} at turn ${turnOf(verdict)}.`];
+  const sentences = [
+    wrong && `It first went wrong at turn ${turnOf(wrong[0])}.`,
+    ...stoppedTools.map(ofTool),
+    stop(last) && (last.tool ? ofTool(last) : `It ${stop(last)} at turn ${turnOf(last)}.`),
+  ].filter(Boolean);
+  const summary = sentences.length ? sentences.map((sentence) => h("p", sentence)) : h("p", "No turn failed.");
+  return [h(".summary", summary), timeline(requests, turnOf)];
 }
 
 // In the chain's own order. Logs of the first release have neither that order nor unchecked steps.
@@ -37,40 +54,53 @@ function stepNames(verdicts) {
   return [...new Set([...names, ...verdicts.map((verdict) => verdict.blamed)])].filter(Boolean);
 }
 
+// A step that was cancelled for a rewind, or that waited, has a later verdict which says more.
+function chainSummary(verdicts) {
+  const lasts = [...Map.groupBy(verdicts, ({ step, turn }) => `${turn} ${step}`).values()].map((own) => own.at(-1));
+  const stopped = lasts.filter(stop);
+  const causes = stopped.some(({ ending }) => ending !== "cancelled") ? stopped.filter(({ ending }) => ending !== "cancelled") : stopped;
+  const allowed = lasts.filter((last) => !stop(last) && last.outcome !== "pass" && isJudged(last));
+  const lines = [
+    ...causes.map((last) => [
+      h("p", "The step ", name(last.step), ` ${stop(last)}.`),
+      ["fail", "undecided"].includes(last.outcome) && h(".reason", prose(last.justification)),
+      last.blame && h(".reason", prose(last.blame)),
+    ]),
+    ...allowed.map((last) => h("p", "The step ", name(last.step), last.ending === "allowed" ? " did not pass, and was let through." : " has not passed.")),
+  ];
+  const wasRepaired = verdicts.some(({ outcome }) => ["fail", "undecided"].includes(outcome));
+  return h(".summary", lines.length ? lines : h("p", wasRepaired ? "Each step that failed passed in the end." : "No step failed."));
+}
+
 function chainRun(verdicts) {
   const blamed = new Set(verdicts.map((verdict) => verdict.blamed));
 
   function step(stepName) {
     const attempts = verdicts.filter((verdict) => verdict.step === stepName);
-    const result = (verdict) => (isChecked(verdict) ? badge(verdict) : h("span.tag", "not checked"));
-    return h(blamed.has(stepName) ? "li.card.step.blamed" : "li.card.step",
+    const last = attempts.at(-1);
+    const tone = endingTone(last?.ending);
+    return h(`li.card.step${blamed.has(stepName) ? ".blamed" : ""}`,
       h(".heading", name(stepName), blamed.has(stepName) && h("span.tag.fail", "blamed")),
-      h(".tags", attempts.map((verdict) => h("a", { href: verdictLink(verdict) }, result(verdict)))),
+      h(".tags",
+        attempts.map((verdict) => h("a", { href: verdictLink(verdict) }, badge(verdict))),
+        last?.ending && stop(last) && h(tone ? `span.tag.${tone}` : "span.tag", endingWords(last))),
       !attempts.length && h("small", "It has no checks of its own."));
   }
 
-  const row = (attempt) => (isChecked(attempt) ? [verdictRow(attempt), goingBack(attempt)] : uncheckedRow(attempt));
   return [
+    chainSummary(verdicts),
     h("ol.steps", stepNames(verdicts).map(step)),
     h("section.card.flush",
       h("header", h("h2", "In order")),
-      h(".rows", verdicts.map(row))),
+      h(".rows", verdicts.map((attempt) => [verdictRow(attempt), goingBack(attempt)]))),
   ];
 }
 
-function uncheckedRow(attempt) {
-  const output = attempt.output?.trim() ? attempt.output : standIn(attempt);
-  return h("a.row", { href: verdictLink(attempt) },
-    h("span.tag", "not checked"),
-    h(".said", h("span", direction(output), output)),
-    h(".tags", h("bdi.tag", `step ${attempt.step}`)),
-    when(attempt.time));
-}
-
-// Why the run went back after this verdict, if it did.
+// Why the run went back after this verdict, or why it could not.
 export function goingBack({ action, blamed, blame }) {
   const reason = blame && prose(blame);
+  if (action === "restart") return h(".turn", "The run began again.", reason);
+  if (action !== "rewind") return reason && h(".turn", reason);
   if (blamed) return h(".turn", "The fault began in ", name(blamed), ", so the run went back to it.", reason);
-  if (action === "rewind") return h(".turn", "The source could not be traced, so this step ran again.", reason);
-  return action === "restart" && h(".turn", "The run began again.");
+  return h(".turn", "The source could not be traced, so this step ran again.", reason);
 }

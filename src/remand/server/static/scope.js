@@ -5,9 +5,9 @@ import { h, select } from "./dom.js";
 
 export const SPANS = { hour: "1 hour", day: "24 hours", week: "7 days", month: "30 days", quarter: "90 days" };
 
-// It is shown from its beginning. The chosen tags stay, since two tenants may use the same id.
+// It is shown from its beginning. Its tenant is named, since two may use the same id.
 export function conversationLink(tags) {
-  const tag = currentScope().tag.filter((each) => !each.startsWith("conversation:"));
+  const tag = tags.tenant == null ? [] : [`tenant:${tags.tenant}`];
   const whole = { tag, policy: null, span: null, start: null, end: null };
   return link(`conversations/${encodeURIComponent(tags.conversation)}`, whole);
 }

@@ -6,9 +6,10 @@ import { badge, card, empty, h, problem } from "./dom.js";
 import { duration, money } from "./format.js";
 import { labelButtons } from "./labels.js";
 import { verdictLink } from "./rows.js";
-import { marked, revealFault } from "./text.js";
+import { marked, prose, revealFault } from "./text.js";
 import { findingList } from "./verdict.js";
 
+const REPEAT_MS = 1000; // rules answer between the two clicks of a double click
 const draft = { output: "", input: "", context: "" }; // it outlasts a visit to another view
 
 function field(name, title, hint, rows) {
@@ -27,13 +28,13 @@ const asHeader = (text) => String.fromCharCode(...new TextEncoder().encode(text)
 
 async function judge(policy) {
   const { output, input, context } = draft;
-  const body = { output, input: input || null, context: context || null, explain: true };
+  const body = { input: input || null, explain: true, ...((output || context) && { output, context: context || null }) };
   const verdict = await post("check", body, { "x-remand-policy": asHeader(policy.name) });
   const logged = await get(`verdicts/${verdict.id}`); // it knows whether a label would be of use
   const spent = `${duration(verdict.seconds)} · ${money(verdict.usage.cost_usd)} · `;
   return h("section.card",
     h("header", badge(verdict), h("small", spent, h("a", { href: verdictLink(verdict) }, "In the log"))),
-    h(".parts", output && marked(output, verdict.findings), findingList(verdict.findings)),
+    h(".parts", output && marked(output, verdict.findings), findingList({ ...verdict, criteria: logged.criteria })),
     labelButtons(logged));
 }
 
@@ -45,16 +46,23 @@ export async function tryView(params) {
   }
   const named = (wanted) => policies.find(({ name }) => name === wanted);
   const policy = named(params.policy) ?? named("default") ?? policies[0];
-  const checks = h(".tags", policy.checks.map(({ name }) => h("bdi.tag.name", name)));
+  const checks = h("ul.demands", policy.checks.map(({ name }) => h("li", h("bdi.name", name), prose(policy.demands[name]))));
   const answer = h("", { "aria-live": "polite" }, card("This policy checks", checks));
   const button = h("button.primary", "Judge");
+  let answered = {};
 
   async function onsubmit(event) {
     event.preventDefault();
-    if (button.disabled) return;
+    const asked = JSON.stringify(draft);
+    const isRepeat = asked === answered.asked && Date.now() - answered.time < REPEAT_MS;
+    if (button.disabled || isRepeat) return;
+    if (!Object.values(draft).some((text) => text.trim())) {
+      return answer.replaceChildren(problem({ message: "Write an output, or an input, to judge." }));
+    }
     button.disabled = true;
     answer.replaceChildren(h(".card", empty("Judging…")));
     answer.replaceChildren(await judge(policy).catch(problem));
+    answered = { asked, time: Date.now() };
     button.disabled = false;
     answer.scrollIntoView({ block: "nearest" });
     revealFault(answer);
