@@ -316,3 +316,22 @@ async def test_many_passages_let_the_event_loop_go_on():
         turns += 1
         await asyncio.sleep(0)
     assert filtering.result() == passages[::2] and turns >= len(passages)
+
+
+def test_every_text_of_a_case_is_one_that_masking_reaches():
+    call = {"id": "c1", "name": "search", "arguments": {"for": "figs"}}
+    result = {"role": "tool", "content": "Found.", "tool_call_id": "c1", "attachments": ["A page."]}
+    case = Case(
+        "Output",
+        "Input",
+        ["One", "Two"],
+        history=[assistant("Looking.", tool_calls=[call], name="Bot", mood="A new field"), result],
+        tool_calls=[call],
+        instructions="Be kind.",
+        tool_specs=[{"name": "search", "description": "Finds.", "parameters": {"type": "object"}}],
+        reference="Right",
+        sources=("Source",),
+    )
+    reached = []
+    case.map(lambda text: reached.append(text) or text)
+    assert case.every_text() == reached and {"Source", "A page.", "Bot"} <= set(reached)

@@ -232,26 +232,12 @@ class Case:
 
     def map(self, change: Callable[[str], str]) -> Case:
         """A copy with every text changed, the output first. Structures become their JSON."""
-        return Case(**self._mapped_fields(change))
-
-    def every_text(self) -> list[str]:
-        """All that `map` changes."""
-        texts: list[str] = []
-
-        def collect(text: str) -> str:
-            texts.append(text)
-            return ""
-
-        self._mapped_fields(collect)
-        return texts
-
-    def _mapped_fields(self, change: Callable[[str], str]) -> dict[str, Any]:
         output = self.output if isinstance(self.output, Image) else change(self.text)
         question = None if self.input is None else change(self.question)
         context: Any = [item if isinstance(item, Image) else change(item) for item in self.documents]
         if isinstance(self._own_context, str):
             context = context[0]
-        return {
+        fields: dict[str, Any] = {
             "output": output,
             "input": [question, *self.images("input")] if self.images("input") else question,
             "context": None if self._own_context is None else context,
@@ -265,6 +251,20 @@ class Case:
             "asides": tuple(aside._replace(text=change(aside.text)) for aside in self.asides),
             "sources": self.sources and tuple(s if isinstance(s, Image) else change(s) for s in self.sources),
         }
+        return Case(**fields)
+
+    def every_text(self) -> list[str]:
+        """All that `map` changes, in its order. Every case needs this, so it builds no copy."""
+        texts = [] if isinstance(self.output, Image) else [self.text]
+        texts += [] if self.input is None else [self.question]
+        texts += [item for item in self.documents if isinstance(item, str)]
+        texts += [text for message in self.messages for text in message.every_text()]
+        texts += [text for call in self.own_calls for text in call.every_text()]
+        texts += [self.instructions] if self.instructions else []
+        texts += [text for spec in self.tool_specs for text in spec.values()]
+        texts += [self.reference] if self.reference else []
+        texts += [aside.text for aside in self.asides]
+        return texts + [source for source in self.sources or () if isinstance(source, str)]
 
     def digest(self) -> str:
         """Equal only for cases that every check reads alike."""

@@ -79,6 +79,10 @@ class ToolCall:
         """A copy with every text changed."""
         return ToolCall(change(self.name), change(self.arguments_text), self.id and change(self.id))
 
+    def every_text(self) -> list[str]:
+        """All that `map` changes, in its order."""
+        return [self.name, self.arguments_text, *([self.id] if self.id else [])]
+
 
 @dataclass(frozen=True, slots=True)
 class Message:
@@ -126,6 +130,14 @@ class Message:
             tool_call_id=self.tool_call_id and change(self.tool_call_id),
             name=self.name and change(self.name),
         )
+
+    def every_text(self) -> list[str]:
+        """All that `map` changes, in its order."""
+        texts = [self.role, self.text]
+        for call in self.tool_calls:
+            texts += call.every_text()
+        texts += [item for item in self.attachments if not isinstance(item, Image)]
+        return texts + [text for text in (self.tool_call_id, self.name) if text]
 
 
 def _decoded(arguments: Any) -> Any:

@@ -55,12 +55,16 @@ def read_conversation(raw_messages: Iterable[Any], *, is_reply: bool = False) ->
     read = Conversation()
     tool_names: dict[str | None, str] = {}
     with parsing("conversation", CaseError):
-        for raw in map(standard_message, raw_messages):
-            for piece in _read_message(raw, is_reply):
+        for raw in raw_messages:
+            for piece in (
+                (raw,) if isinstance(raw, Message) else _read_message(standard_message(raw), is_reply)
+            ):
                 if isinstance(piece, Aside):
                     read.asides.append(piece)
                     continue
-                tool_names |= {call.id: call.name for call in piece.tool_calls if call.id}
+                for call in piece.tool_calls:
+                    if call.id:
+                        tool_names[call.id] = call.name
                 if piece.role == "tool" and not piece.name:
                     piece = replace(piece, name=tool_names.get(piece.tool_call_id))
                 read.messages.append(piece)
@@ -94,9 +98,6 @@ def system_message(content: Any) -> Json:
 
 
 def _read_message(raw: Any, is_reply: bool) -> Iterator[Message | Aside]:
-    if isinstance(raw, Message):
-        yield raw
-        return
     if not isinstance(raw, Mapping):
         raise CaseError("a conversation must be a list of dicts")
     if len(raw) == 2 and isinstance(raw.get("content"), str) and raw.get("role") not in (None, "tool"):
