@@ -200,7 +200,9 @@ async def screen_input(checker: Checker, case: Case, wait: Wait) -> Verdict:
     if case.input is None:
         raise CaseError("there is no input to screen")
     verdict = await checker.verdict(case, _readers_of("input", checker), wait=wait)
-    checker.report(case, verdict, has_output=False, ending=None if verdict else reply_ending(verdict))
+    checker.report(
+        case, verdict, has_output=False, is_input=True, ending=None if verdict else reply_ending(verdict)
+    )
     return verdict
 
 
