@@ -146,6 +146,13 @@ def test_a_value_in_a_passage_that_was_withheld_does_not_come_back():
     assert (turn.seen[-1], turn.text) == ("[redacted]", f"{DANA} [EMAIL_2]")
 
 
+def test_a_value_that_only_the_judge_was_given_does_not_come_back(server):
+    server.answer = wire.Reply("It is [EMAIL_1].")
+    guard = Guard(PRIVATE, on_fail=[Redact(restore=True)])
+    client = guard.wrap(routes.client_for("chat", server), context=f"The owner is {OMER}.")
+    assert routes.ask("chat", client).text == "It is [EMAIL_1]."
+
+
 ENV = [user("Fix my settings."), *tool_turn("Read", f"DB_PASSWORD={PASSWORD}\nDEBUG=1", path=".env")]
 
 

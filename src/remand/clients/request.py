@@ -53,6 +53,7 @@ class Request:
             sent = self._read(body)
         if redactions.are_missing_in(sent.replace(tool_specs=())):
             raise CaseError("the request holds text that must be masked, in a place where it can't be")
+        redactions.sent = sent
         documents = Case(context=self._documents).map(redactions.apply).context
         self.body, self.evidence, self._redactions = body, sent.with_context(documents), redactions
         return self.evidence

@@ -156,7 +156,7 @@ class Inbound:
                 )
             masking = self._judging.masking
             masking.history = MaskedHistory(self._judging.conversation.case.messages, self.evidence.messages)
-            masking.placeholders.note_shown(self.evidence.every_text())
+            masking.placeholders.note_shown((redactions.sent or self.evidence).every_text())
         self.is_done = True
 
     def left_to_read(self, case: Case) -> Sequence[Check]:

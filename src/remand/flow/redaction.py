@@ -111,6 +111,7 @@ class Redactions:
 
     def __init__(self) -> None:
         self._rounds: list[_Round] = []
+        self.sent: Case | None = None  # the masked request, where a caller sends less than its evidence
 
     def __bool__(self) -> bool:
         return bool(self._rounds)
