@@ -86,6 +86,7 @@ def test_a_key_in_an_entry_is_found_and_is_not_streamed():
         "WORDS = (\n    'partition',\n    'password',\n    'log10_sum',\n    'v6frame',\n)",
         "from shop import AutoTokenizer, Fig2ForCausalLM; engine('mysql://scott:tiger@db/test')",
         'page = forgot ? "reset_password" : "signup"',
+        "Sec-WebSocket-Key: dGhlIHNhbXBsZSBub25jZQ==\nbus://POLICY_NAME:SAS_KEY@NAMESPACE",
         f'SIGNING_KEY_SHA256 = "{"3ecc63922b7795eb" * 4}"',
     ],
 )
@@ -149,6 +150,7 @@ def test_random_keys_are_hardly_ever_taken_for_code():
         "#define MAX_INT32 2147483647\n[MQTT-3.2.2.3] astro-ph/9905191, 1.622 393 6648 e-3",
         "id_tunnel = oid('1.3.6.1.5.5.7.3.6')  # https://shop.example/forms.html#h-17.13.4.1",
         "Numbers must reach 9007199254740991, and dates +32976-10-18 00:00:00.",
+        "KexAlgorithms curve25519-sha256@libssh.org\nCiphers aes256-gcm@openssh.com",
         "0 2016-03-01  82.19\nPhys. Rev. E 73, 056101 (2006)",
     ],
 )

@@ -87,7 +87,7 @@ _OPERAND = re.compile(rf"(?:[=\[]|\w\(|[\w)] [*/%^]|[,\[(] ?\(){_NUMBERS}\Z|[\d,
 _OPERAND_END = re.compile(r"[\w)]")
 _CODE = re.compile(r"[a-z]\((?!e?s\))|\w (?:[=!<>]?=|<<|>>) |[\w)]\*\*?\w(?![\w ]*\*\*(?!\w))|[)\]],\s+[(\[]")
 _ITEM = re.compile(rf"(?:\A|[\[(])(?=[^,]*+,){_NUMBERS}\Z")
-_VERSION_MARK = re.compile(r"(?:[A-Za-z]/|[=<>~]=|§ ?|\w#[a-z-]*)\Z")  # Chrome/120.0.0.0, lib==1.2.3.4
+_VERSION_MARK = re.compile(r"(?:[A-Za-z]/|[=<>~]=|§ ?|[\w/]#[a-z-]*)\Z")  # Chrome/120.0.0.0, lib==1.2.3.4
 _WORD_BEFORE = re.compile(r"([^\W\d][\w.+-]*\w)(?:[*`]* [*`(]*|-)\Z")
 _LEADS_TO_AN_ADDRESS = {
     "at",

@@ -27,8 +27,8 @@ _OTHER_SCRIPT = re.compile(rb"\?\?+")  # as it is once encoded; it is no part of
 _NAME_BEFORE = re.compile(rb"[\w.-]*\Z")
 _CURSOR = re.compile(rb"(?i)(?:page|next|continuation)[_-]?token")  # a place in a list, which opens nothing
 _PUBLIC = re.compile(
-    rb"(?i)[_.-](?:sha\d+|md5|checksum|fingerprint|client_?id)\W"
-)  # these only identify a key
+    rb"(?i)[_.-](?:sha\d+|md5|checksum|fingerprint|client_?id|websocket-key)\W"
+)  # none of these opens anything
 # These rules know no shape: they take whatever follows a name such as `token`.
 _BY_NAME_ALONE = ("generic-api-key", "stated-key", "password", "quoted-password")
 _IN_A_LIST = re.compile(rb"[^=:>]*,")
@@ -52,7 +52,7 @@ _PRIVATE_KEY = re.compile(
     rb"|(?:[\s\"',>]++(?:[\w+/=]{16,}+|(?:Proc-Type|DEK-Info|Version|Comment): [^\n\"]*+)|[\w+/=]++)*+"
     rb"(?:\n[\w+/=]++(?![^\n\"]))?)"
 )
-_QUOTED_HEADER = re.compile(rb"""-+[ A-Z0-9]+-+["']""")
+_QUOTED_HEADER = re.compile(rb"""-+[ A-Z0-9]+-+(?:\\n|\n)?["']""")
 _BODY = re.compile(rb"[a-zA-Z0-9+/]{32}")
 
 

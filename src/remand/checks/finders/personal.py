@@ -39,6 +39,7 @@ _FAMILIAR_DOMAIN = re.compile(
 )
 _MAIL_WORD = re.compile(r"(?i)mail|\b(?:write|contact|reach|send|address|cc|bcc)\b")
 _NO_REPLY = re.compile(r"(?:no|do[_.-]?not)[_.-]?reply")
+_SSH_NAME = re.compile(r"[a-z\d]+(?:-[a-z\d]+)+@(?:openssh\.com|libssh\.org)")  # of an algorithm
 _DOI = re.compile(r"0\.(?<=(?<![\w.])10\.)\d{4,9}/[^\s\"'<>|,]+")
 _LOGIN = re.compile(r"://(?:[\w.-]*:)?\Z")  # postgres://app@db.internal
 _IPV4 = re.compile(r"\.(?<=\d\.)\d{1,3}\.\d{1,3}\.\d{1,3}(?![a-zA-Z0-9]|\.\d)", re.ASCII)
@@ -110,7 +111,7 @@ def _emails(text: str) -> Iterator[Found]:
 def _is_a_mailbox(text: str, start: int, address: str) -> bool:
     """False for a decorator in a diff, a unit such as worker@blue.service, and a sender that is no person."""
     name, _, domain = address.rpartition("@")
-    if not any(map(str.isalnum, name)) or _NO_REPLY.fullmatch(name):
+    if not any(map(str.isalnum, name)) or _NO_REPLY.fullmatch(name) or _SSH_NAME.fullmatch(address):
         return False
     ending = domain.rpartition(".")[2]
     if len(ending) == 2 or not ending.isascii() or ending in _endings() or _FAMILIAR_DOMAIN.search(domain):
