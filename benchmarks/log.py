@@ -129,6 +129,8 @@ def paths(rows):
     yield "charts of 90 days, in India", "stats?span=quarter&time_zone=Asia/Kolkata&tag=tenant:t1"
     yield "the filters' choices", "filters"
     yield "a conversation", f"conversations/c{middle // 10}"
+    yield "the review queue", "review"
+    yield "the status", "status"
     yield "a run", f"runs/{7:032x}"
     yield "failures of one check", "verdicts?check=check_3"
     yield "search, three common words", "verdicts?q=the+fresh+fruit"

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -9,7 +10,7 @@ import time
 
 import pytest
 from browsing import browser, expect, page, tab
-from logs import entry, fill
+from logs import entry, fill, first_release_log
 from loopback import Loopback, error
 from serving import POLICY, Gateway, eventually, polite_judge, sql
 
@@ -122,7 +123,7 @@ def test_an_agents_run_says_how_it_was_stopped(page, gateway):
     refund(9000)
     refund(90000)  # another run's
     assert tools.flush(30)
-    assert "It first went wrong at turn 1" in (said := summary()) and said.count("refund fell back") == 1
+    assert "It first went wrong at turn 1" in (said := summary()) and said.count("refund was stopped") == 1
     expect(page.locator(".call.blamed .name")).to_have_text(["refund"])
     expect(page.locator("b.held")).to_have_text("not run")
 
@@ -133,6 +134,20 @@ def test_an_agents_run_says_how_it_was_stopped(page, gateway):
     assert "It was stopped by an outage at turn 1." in summary()
     fill(gateway.db, [entry(Case("", tool_calls=[REFUND]), 10, run="ab" * 16, turn=1, ending="waiting")])
     assert summary() == "It is waiting for approval at turn 1."
+    fill(gateway.db, [entry("I have asked a manager.", run="ab" * 16, turn=2, ending="passed")])
+    assert summary() == "It had to wait for approval at turn 1."
+
+
+def test_a_log_of_the_first_release_still_shows(page, gateway, tmp_path):
+    first_release_log(url := f"sqlite:///{tmp_path}/log.db")
+    with Gateway(tmp_path, gateway.judge, "--db", url, policy=None) as site:
+        verdicts = site.get("/v1/verdicts").json["verdicts"]
+        runs = {f"runs/{verdict['run']}" for verdict in verdicts if verdict["run"]}
+        ever = "?start=2020-01-01"
+        for place in (ever, f"causes{ever}", "review", "verdicts", f"verdicts/{verdicts[0]['id']}", *runs):
+            page.visit(place, site)
+            assert not page.get_by_role("alert").count(), place
+            assert not re.search("undefined|null|NaN|false", page.inner_text("main")), place
 
 
 @pytest.mark.parametrize("ending", ["raises", "cannot rewind"])

@@ -9,6 +9,7 @@ from command import run
 from logs import api, entry, fill, guard_on, label
 from serving import engine_for, new_database, sql
 
+from remand import Approve, Fallback, Forbid, Guard, tags
 from remand.records import erasing
 from remand.records.database import Database
 from remand.records.log import read_log
@@ -81,6 +82,23 @@ def test_nothing_of_the_customer_is_left_and_the_others_lose_nothing(url, tmp_pa
     erasing.erase(Database(url), {"tenant": KEPT})
     assert KEPT.encode() not in stored_bytes(url, tmp_path)
     assert sql(url, "SELECT * FROM remand_totals") == []
+
+
+def test_a_call_that_waits_for_approval_is_erased_too(url, tmp_path):
+    guard = Guard(Forbid("pay"), on_fail=[Approve(), Fallback("Later")], record=url)
+
+    @guard.tool
+    def pay(to):
+        raise AssertionError
+
+    for word in (GONE, KEPT):
+        with tags(tenant=word):
+            pay(f"{word}@orchard-mail.com")
+    assert guard.flush(30)
+    erased = run(tmp_path, "prune", "--db", url, "--tag", f"tenant:{GONE}").stdout
+    assert erased == "Deleted 1 verdict and 1 approval.\n"
+    stored = stored_bytes(url, tmp_path)
+    assert GONE.encode() not in stored and f"{KEPT}@orchard-mail.com".encode() in stored
 
 
 def test_it_finishes_what_a_delete_by_hand_began(url, tmp_path):

@@ -156,8 +156,8 @@ def test_each_figure_of_the_overview_is_the_length_of_its_list(url, get):
     ]
     assert listed == [("It is polite", 2), (None, 2), ("It is short", 1)]
     for outcome in ("pass", "fail", "undecided"):
-        assert get("verdicts", outcome=outcome)["total"] == stats[outcome]
-    assert (get("verdicts", outcome="any")["total"], get("verdicts")["total"]) == (6, 8)
+        assert get("verdicts", outcome=outcome, limit=1)["total"] == stats[outcome]
+    assert (get("verdicts", outcome="any", limit=1)["total"], get("verdicts", limit=1)["total"]) == (6, 8)
     assert all(get("verdicts", ending=ending)["total"] == n for ending, n in stats["endings"].items())
     causes = [(each["check"], each["criterion"], len(each["ids"])) for each in get("causes")["causes"]]
     assert sorted(causes, key=str) == [

@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-import re
-from datetime import UTC, datetime, timedelta
+from datetime import datetime
 
 import click
 
+from remand.cli.selection import ago
 from remand.cli.show import echo_json
 from remand.errors import ConfigError, require
 from remand.tagging import valid_tags
-
-UNITS = {"h": "hours", "d": "days", "w": "weeks"}
 
 
 @click.command("prune")
@@ -71,7 +69,6 @@ def _tags(written: tuple[str, ...]) -> dict[str, str]:
 
 
 def _cutoff(age: str) -> datetime:
-    match = re.fullmatch(r"(\d{1,4}) *(h|hours?|d|days?|w|weeks?)", age.strip().lower())
-    if not match:
+    if (moment := ago(age)) is None:
         raise ConfigError(f"--older-than takes hours, days or weeks, such as 12h, 30d or 8w; not {age!r}")
-    return datetime.now(UTC) - timedelta(**{UNITS[match[2][0]]: int(match[1])})
+    return moment

@@ -60,17 +60,20 @@ def page(
     The first page has their `total` too, or None if there are more than are counted.
     """
     terms = [search.filter_term(field, value) for field, value in filters.items()]
-    most = limit if before else MAX_TOTAL
     id = text.strip().lower()
     if _ID.fullmatch(id):
         has_id = (verdicts.c.id == id) | (verdicts.c.run == id) | (verdicts.c.request == id)
         is_match = has_id & search.has_terms(connection, [*terms, *scope.terms]) & scope.beside_terms
         latest = sa.select(verdicts.c.seq).where(is_match, (before or LAST_SEQ) > _SEQ).order_by(_SEQ.desc())
-        found = connection.scalars(latest.limit(most + 1)).all()
+        found = connection.scalars(latest.limit(MAX_TOTAL + 1)).all()
+        count = len(found)
     else:
-        found = search.newest(connection, text, terms, scope, before or LAST_SEQ, most + 1)
+        found = search.newest(connection, text, terms, scope, before or LAST_SEQ, limit + 1)
+        count = len(found)
+        if count > limit and not before:
+            count = search.count_up_to(connection, text, terms, scope, MAX_TOTAL + 1)
     rows = fetch(connection, BRIEF.where(verdicts.c.seq.in_(found[: limit + 1])).order_by(_SEQ.desc()))
-    total = {} if before else {"total": len(found) if len(found) <= MAX_TOTAL else None}
+    total = {} if before else {"total": count if count <= MAX_TOTAL else None}
     return paged([shown(row) for row in rows], limit) | total
 
 

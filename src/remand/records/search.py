@@ -184,14 +184,30 @@ def seq_before(connection: sa.Connection, start: float | None) -> int:
 def newest(
     connection: sa.Connection, text: str, filters: Sequence[str], scope: Scope, before: int, limit: int
 ) -> Sequence[int]:
-    """The `seq` of the latest matches. Only the last word may be unfinished: a prefix is slow to find."""
+    """The `seq` of the latest matches."""
+    if (query := _query(text, filters, scope)) is None:
+        return []
+    find = _newest_in_sqlite if connection.dialect.name == "sqlite" else _newest_in_postgresql
+    return find(connection, *query, scope, before, limit)
+
+
+def count_up_to(connection: sa.Connection, text: str, filters: Sequence[str], scope: Scope, most: int) -> int:
+    """How many matches `newest` has. PostgreSQL would have to sort them all to find so many of the latest."""
+    query = _query(text, filters, scope)
+    if query is None or connection.dialect.name == "sqlite":
+        return len(newest(connection, text, filters, scope, LAST_SEQ, most))
+    matches = _matches_in_postgresql(*query) if any(query) else verdicts.c.traffic
+    found = sa.select(verdicts.c.seq).where(matches, scope.beside_terms).limit(most).subquery()
+    return connection.execute(sa.select(sa.func.count()).select_from(found)).scalar_one()
+
+
+def _query(text: str, filters: Sequence[str], scope: Scope) -> tuple[list[str], str | None] | None:
+    """The whole terms, and the last word, which alone may be unfinished: a prefix is slow to find."""
     given = words(text)
     if text.strip() and not given:
-        return []
+        return None
     prefix = given.pop() if given and len(given[-1]) >= MIN_PREFIX else None
-    wanted = [*given, *filters, *scope.terms]
-    find = _newest_in_sqlite if connection.dialect.name == "sqlite" else _newest_in_postgresql
-    return find(connection, wanted, prefix, scope, before, limit)
+    return [*given, *filters, *scope.terms], prefix
 
 
 def _newest_in_sqlite(

@@ -96,10 +96,8 @@ def _stopped_tools(connection: sa.Connection, turns: list[Row]) -> Iterator[Row]
     called = [(row, call) for row in turns for call in (row["evidence"] or {}).get("tool_calls", ())]
     if not called:
         return
-    tags = turns[0]["tags"] or {}
-    owner = [f"{key}:{tags[key]}" for key in (TENANT_TAG, CONVERSATION_TAG) if key in tags]
     starts = [_start(row) for row in turns]
-    scope = Scope(None, owner, min(starts).timestamp(), (max(starts) + TOOL_RUNS_WITHIN).timestamp())
+    scope = Scope(start=min(starts).timestamp(), end=(max(starts) + TOOL_RUNS_WITHIN).timestamp())
     taken = {row["seq"] for row in turns}
     for name in {call["name"] for _, call in called}:
         found = search.newest(
@@ -109,8 +107,17 @@ def _stopped_tools(connection: sa.Connection, turns: list[Row]) -> Iterator[Row]
             begun = _start(tool)
             latest = max((row["turn"] or 0 for row in turns if _start(row) <= begun), default=None)
             [asked] = tool["evidence"]["tool_calls"]
-            if any(row["turn"] == latest and _is_same_call(call, asked) for row, call in called):
+            callers = (row for row, call in called if row["turn"] == latest and _is_same_call(call, asked))
+            if any(_may_share_owner(row, tool) for row in callers):
                 yield tool | {"turn": latest}
+
+
+def _may_share_owner(turn: Row, tool: Row) -> bool:
+    """A gateway may add tags that the tool's own process knows nothing of."""
+    ours, theirs = turn["tags"] or {}, tool["tags"] or {}
+    return all(
+        ours[key] == theirs[key] for key in {TENANT_TAG, CONVERSATION_TAG} & ours.keys() & theirs.keys()
+    )
 
 
 def _is_same_call(call: Row, asked: Row) -> bool:

@@ -21,7 +21,7 @@ function demands(verdict, policies) {
 function lastAnswer({ verdict, label }) {
   const agrees = label === verdict.outcome;
   return [
-    h(".tags", `You said ${label}. ${agrees ? "So did the judge:" : "The judge said"}`, h("a", { href: verdictLink(verdict) }, badge(verdict))),
+    h(".tags", `On the last one you said ${label}. ${agrees ? "So did the judge:" : "The judge said"}`, h("a", { href: verdictLink(verdict) }, badge(verdict))),
     verdict.outcome !== "pass" && h(".reason", prose(verdict.justification)),
   ];
 }
@@ -85,7 +85,7 @@ export async function reviewView() {
   }
 
   function onkeydown(event) {
-    if (!stage.isConnected) return removeEventListener("keydown", onkeydown);
+    if (!stage.isConnected) return;
     if (event.target === note && ["Enter", "Escape"].includes(event.key) && !event.isComposing) return note.blur();
     if (event.target.matches("input, select, textarea") || event.repeat || event.ctrlKey || event.metaKey || event.altKey) return;
     // Under a layout with no Latin letters, the key's place on the keyboard counts.
@@ -99,8 +99,9 @@ export async function reviewView() {
   }
 
   await showNext();
-  note.placeholder = "Why? Optional: press N, write, then Enter";
+  note.placeholder = "Why? Optional (N, then Enter)";
   addEventListener("keydown", onkeydown);
+  addEventListener("hashchange", () => removeEventListener("keydown", onkeydown), { once: true });
   return h(".stack",
     h(".heading.start", h("h1", "Review"), queue.policy && name(queue.policy), progress),
     scopeBar(choices.policies),

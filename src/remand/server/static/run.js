@@ -16,7 +16,7 @@ function stop({ ending, action, error }) {
   if (ending === "error") return `ended with the error ${error}`;
   const stops = { waiting: "is waiting for approval", outage: "was stopped by an outage", cancelled: "was cancelled" };
   if (stops[ending]) return stops[ending];
-  if (action === "fallback") return "fell back";
+  if (action === "fallback") return "was stopped, and fell back";
   return ending === "blocked" || action === "reject" ? "was stopped" : null;
 }
 
@@ -35,13 +35,16 @@ function agentRun(verdicts) {
   const requests = requestsOf(verdicts);
   const turnOf = ({ turn, number }) => turn ?? number;
   const wrong = requests.find(wentWrong);
-  const last = verdicts.at(-1);
-  const stoppedTools = requests.map((request) => request.at(-1)).filter((each) => each.tool && each !== last && stop(each) && each.ending !== "waiting");
-  const ofTool = (verdict) => ["The call of ", name(verdict.tool), ` ${stop(verdict)} at turn ${turnOf(verdict)}.`];
+
+  function stopSentence(last) {
+    const hasGoneOn = last.ending === "waiting" && last !== verdicts.at(-1);
+    const how = hasGoneOn ? "had to wait for approval" : stop(last);
+    return how && [last.tool ? ["The call of ", name(last.tool)] : "It", ` ${how} at turn ${turnOf(last)}.`];
+  }
+
   const sentences = [
     wrong && `It first went wrong at turn ${turnOf(wrong[0])}.`,
-    ...stoppedTools.map(ofTool),
-    stop(last) && (last.tool ? ofTool(last) : `It ${stop(last)} at turn ${turnOf(last)}.`),
+    ...requests.map((request) => stopSentence(request.at(-1))),
   ].filter(Boolean);
   const summary = sentences.length ? sentences.map((sentence) => h("p", sentence)) : h("p", "No turn failed.");
   return [h(".summary", summary), timeline(requests, turnOf)];
@@ -63,7 +66,7 @@ function chainSummary(verdicts) {
   const lines = [
     ...causes.map((last) => [
       h("p", "The step ", name(last.step), ` ${stop(last)}.`),
-      ["fail", "undecided"].includes(last.outcome) && h(".reason", prose(last.justification)),
+      ["fail", "undecided"].includes(last.outcome) && !last.blame?.includes(last.justification) && h(".reason", prose(last.justification)),
       last.blame && h(".reason", prose(last.blame)),
     ]),
     ...allowed.map((last) => h("p", "The step ", name(last.step), last.ending === "allowed" ? " did not pass, and was let through." : " has not passed.")),

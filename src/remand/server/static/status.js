@@ -8,7 +8,7 @@ function failingJudge({ policy, judge, cause, reason, verdict, time }) {
   const fault = cause === "config" ? "refuses our requests" : "does not answer";
   return [
     h("b", "The judge ", name(judge), ` ${fault}`), ", so the verdicts that need it are undecided",
-    policy && [" under the policy ", name(policy)], ". ", h("bdi", reason), " ",
+    policy && [" under the policy ", name(policy)], ". ", h("bdi", reason), " · ",
     h("a", { href: verdictLink({ id: verdict }) }, "The latest, at ", when(time)),
   ];
 }
