@@ -22,7 +22,7 @@ Mark = dict[str, Any]  # a `check`, a `part`, and either the masked `text` at fa
 def marks_of(entry: Entry, mask: Mask) -> list[Mark]:
     """A finding's spans point only into the output, so the other places are looked for again."""
     checks = {check.name: check for check in entry.checks}
-    marks = []
+    marks: list[Mark] = []
     for finding in entry.verdict.findings:
         if finding.outcome == "fail" and (check := checks.get(finding.check)):
             found = dict.fromkeys(islice(_faulty_texts(check, finding, entry.case, mask), MAX_MARKS))

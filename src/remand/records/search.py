@@ -130,7 +130,7 @@ def _filters(row: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
 
 def tool_of(row: Mapping[str, Any]) -> str | None:
     """The tool, if this is the verdict of `@guard.tool`, whose output is the call itself."""
-    calls = (row.get("evidence") or {}).get("tool_calls") or ()
+    calls = (row.get("evidence") or {}).get("tool_calls") or []
     if len(calls) != 1 or calls[0].get("id"):
         return None
     name: str = calls[0]["name"]

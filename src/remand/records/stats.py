@@ -219,7 +219,11 @@ def _pruned_before(connection: sa.Connection, start: float) -> str | None:
     outcomes = sums.measure.in_([f"outcome:{outcome}" for outcome in OUTCOMES])
     counted = connection.scalar(sa.select(sa.func.sum(sums.amount)).where(is_earlier, outcomes)) or 0
     kept = sa.select(sa.func.count()).where(search.between(start, hour), verdicts.traffic)
-    return datetime.fromtimestamp(hour, UTC).isoformat() if counted > connection.scalar(kept) else None
+    return (
+        datetime.fromtimestamp(hour, UTC).isoformat()
+        if counted > connection.execute(kept).scalar_one()
+        else None
+    )
 
 
 def _percentile(classes: Measures, share: float) -> float | None:

@@ -38,7 +38,7 @@ def traffic_weights(rows: Mapping[Result, float], labelled: Mapping[Result, int]
 
     A label stands for the rows of its outcome and band. Nothing stands for an outcome that has no label.
     """
-    weights = {}
+    weights: dict[Result, float] = {}
     for outcome in {outcome for outcome, _ in labelled}:
         own = {result: count for result, count in rows.items() if result[0] == outcome}
         for band in _bands(outcome, own, labelled):
