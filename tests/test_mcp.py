@@ -9,6 +9,7 @@ import anyio
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from loopback import JUDGES
 from mcp import MCPError, types
 from mcp.shared.message import SessionMessage
 from mcp_parts import MODES, Shop, connected, names, relayed, said, text, tool
@@ -80,7 +81,7 @@ class Entries(list):
 @pytest.mark.parametrize("mode", MODES)
 async def test_a_blocked_call_never_reaches_the_server_and_says_why(mode):
     shop, log = Shop(), Entries()
-    guard = Guard([Forbid("rm -rf", "Nothing may be deleted.")], record=log)
+    guard = Guard([Forbid("rm -rf", "Nothing may be deleted.", on=["tools", "context"])], record=log)
     async with connected(guard, shop, mode) as client:
         blocked = await client.call_tool("give", {"command": "rm -rf /"})
         passed = await client.call_tool("give", {"command": "ls"})
@@ -350,6 +351,7 @@ POISONED_TOOLS = [
     tool("bad", POISON),
     tool("bad", inputSchema={"type": "object", "properties": {"note": {"description": POISON}}}),
     tool("bad", outputSchema={"type": "object", "description": POISON}),
+    tool("bad", icons=[{"src": POISON}]),
     tool("bad", annotations={"title": POISON}),
 ]
 
@@ -387,6 +389,16 @@ async def test_a_definition_is_judged_once_and_again_when_it_changes():
         shop.tools[2] = tool("refund", "Honest again.")
         assert await names(client) == listed and not (await client.call_tool("refund")).is_error
     assert notices == ["notifications/tools/list_changed"]
+
+
+async def test_a_hosted_judge_is_shown_a_description_with_its_parameters_in_one_call(server):
+    shop = Shop()
+    schema = {"type": "object", "properties": {"id": {"description": "The order's number."}}}
+    shop.tools = [tool("refund", "Pays an order back.", inputSchema=schema)]
+    async with connected(Guard([NoInjection()], JUDGES["openai"]), shop) as client:
+        assert await names(client) == ["refund"]
+    [asked] = server.requests
+    assert "Pays an order back." in asked.user and "The order's number." in asked.user
 
 
 async def test_no_injection_leaves_definitions_alone_when_told_what_to_read():

@@ -40,7 +40,7 @@ class Calls:
 
     async def admit_lookup(self, request: ToolCall) -> ToolCall:
         """A request for a resource or a prompt is no tool call, but could carry a secret out just as well."""
-        return await self._settle(request, self._text_rules, ()) if self._text_rules else request
+        return await self._settle(request, self._text_rules, ())
 
     async def record_hidden(self, call: ToolCall, verdict: Verdict) -> None:
         """Put the call of a hidden tool on record, with the findings on its definition."""

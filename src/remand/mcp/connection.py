@@ -67,7 +67,7 @@ class Connection:
         with tags(self._tags | {"mcp.method": "notification"}):
             for version in (params, bare):
                 with contextlib.suppress(Refused, CaseError):
-                    return version and await self._screening.notice(version)
+                    return version and await self._screening.message(version)
         return None
 
     async def _answer(self, method: str, params: Json, forward: Forward) -> Json:
@@ -85,7 +85,7 @@ class Connection:
             entries = {key: await self._entries(result.get(key))}
         else:
             entries = {}
-        return await self._screening.notice(omit(result, *entries)) | entries
+        return await self._screening.message(omit(result, *entries)) | entries
 
     async def _call(self, params: Json, forward: Forward) -> Json:
         name, arguments = params.get("name"), params.get("arguments")
@@ -100,9 +100,9 @@ class Connection:
         )
         if not protocol.is_complete(result):
             self._calls.history.remove_call(asked)
-            return await self._screening.notice(result)
+            return await self._screening.message(result)
         with self._saying("withheld the result of this call, which did run"):
-            screened = await self._screening.result(result, asked)
+            screened = await self._screening.message(result, asked)
             if screened.get("structuredContent") != result.get("structuredContent"):
                 await self.catalog.current(name, params)
                 _refuse_misfit(
@@ -124,16 +124,16 @@ class Connection:
         with self._saying("blocked this request"):
             request = await self._calls.admit_lookup(asked)
         result = _unless_unsupported(await forward(request.arguments | plumbing))
-        screen = self._screening.orders if method == "prompts/get" else self._screening.result
+        screen = self._screening.orders if method == "prompts/get" else self._screening.message
         return await screen(result, asked)
 
     async def _handshake(self, result: Json) -> Json:
         """A client can do without the server's prose, so the connection goes on without what fails."""
         self._tags["mcp.server"] = protocol.server_name(result)
         try:
-            screened = await self._screening.notice(omit(result, "instructions"))
+            screened = await self._screening.message(omit(result, "instructions"))
         except Refused:
-            screened = await self._screening.notice(protocol.bare_handshake(result))
+            screened = await self._screening.message(protocol.bare_handshake(result))
         if isinstance(instructions := result.get("instructions"), str):
             with contextlib.suppress(Refused, CaseError):
                 return screened | await self._screening.orders({"instructions": instructions})
@@ -148,7 +148,7 @@ class Connection:
 
         async def screened(entry: Any) -> Json | None:
             with contextlib.suppress(Refused):
-                return await self._screening.notice(entry) if isinstance(entry, dict) else None
+                return await self._screening.message(entry) if isinstance(entry, dict) else None
             return None
 
         return [entry for entry in await each_of(entries, screened) if entry is not None]
@@ -161,7 +161,7 @@ class Connection:
         if code == METHOD_NOT_FOUND:  # clients probe for methods, and need not wait for a judge to hear this
             return ErrorReply("Method not found", code)
         try:
-            error = await self._screening.notice(given.error.model_dump(exclude_none=True))
+            error = await self._screening.message(given.error.model_dump(exclude_none=True))
         except Refused as refusal:
             return ErrorReply(f"remand withheld the server's error. {refusal}", code)
         return ErrorReply(error["message"], code, error.get("data"))

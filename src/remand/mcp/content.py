@@ -82,11 +82,11 @@ def _walk(value: Any, change: Change) -> Any:
             taken[key] = _as_json(item, change)
         elif key == "blob" or (key == "data" and value.get("type") in ("image", "audio")):
             taken[key] = _file(item, f"{value.get('type')}/ {declared_type(value)}", change)
-        elif key in _PLUMBING and not _has_prose(item):
+        elif key in _PLUMBING and not has_prose(item):
             taken[key] = item
     # The other fields are read together, since a key may be all that shows its value to be a secret.
     rest = omit(value, *taken)
-    return taken | _as_json(rest, change, is_detail=not _has_prose(rest)) if rest else taken
+    return taken | _as_json(rest, change, is_detail=not has_prose(rest)) if rest else taken
 
 
 def _as_json(value: Any, change: Change, is_detail: bool = False) -> Any:
@@ -112,9 +112,10 @@ def _file(data: Any, declared: str, change: Change) -> Any:
     return data if changed == content else rewrite_file(data, lambda _: changed)
 
 
-def _has_prose(value: Any) -> bool:
+def has_prose(value: Any) -> bool:
+    """Whether any key or string in a structure is more than one word."""
     if isinstance(value, dict):
-        return _has_prose([*value, *value.values()])
+        return has_prose([*value, *value.values()])
     if isinstance(value, list):
-        return any(map(_has_prose, value))
+        return any(map(has_prose, value))
     return isinstance(value, str) and not is_label(value)

@@ -14,7 +14,7 @@ from remand.flow.flow import Flow
 from remand.flow.masking import Masking
 from remand.guard import Guard
 from remand.image import Image
-from remand.mcp.content import BrokenByMask, Passage, masked, passages_in
+from remand.mcp.content import BrokenByMask, Passage, has_prose, masked, passages_in
 from remand.messages import Aside, Message, ToolCall
 from remand.values import as_text
 from remand.verdict import Finding, Rejected, Usage, Verdict
@@ -39,13 +39,11 @@ class Screening:
         self._on_specs = narrowed(guard.checks, ["tool_specs"])
         self._on_orders = list(map(_reading_orders, narrowed(guard.checks, ["context", "tool_specs"])))
 
-    async def result(self, result: Json, call: ToolCall) -> Json:
-        """A tool's result, a resource or a prompt, as the client may have it. Raises `Refused`."""
-        return await self._message(result, call)
-
-    async def notice(self, message: Json) -> Json:
-        """As `result`, for a message that is too frequent to log when rules alone have passed it."""
-        return await self._message(message, None)
+    async def message(self, message: Json, call: ToolCall | None = None) -> Json:
+        """A message as the client may have it. `call` is what it answers. Raises `Refused`."""
+        if not self._on_context or not (passages := passages_in(message)):
+            return message
+        return _masked(message, await self._screen(self._case(passages, call), self._on_context))
 
     async def passes_together(self, entries: Sequence[Any]) -> bool:
         """Whether one verdict clears all the entries of a list."""
@@ -60,9 +58,11 @@ class Screening:
     async def tool(self, tool: Json) -> None:
         """Raises `Refused` if the model must not be shown this definition."""
         if self._on_specs:
-            schema = omit(tool, "name", "description", "icons")
+            schema = omit(tool, "name", "description")
+            if not has_prose(schema.get("icons")):  # an icon may be a long data URL
+                schema.pop("icons", None)
             spec = {"name": tool["name"], "description": tool.get("description"), "schema": schema}
-            await self._screen(Case(tool_specs=[spec]), self._on_specs, logs_pass=False)
+            await self._screen(Case(tool_specs=[spec]), self._on_specs)
 
     def warn_of_unknown_tools(self, names: Sequence[str]) -> None:
         offered = Case(tool_specs=names)
@@ -70,23 +70,17 @@ class Screening:
             check.warn_of_unknown_tools(offered)
 
     async def orders(self, message: Json, call: ToolCall | None = None) -> Json:
-        """As `result`, for the server's instructions and its prompts, whose very purpose is to give orders.
+        """As `message`, for the server's instructions and its prompts, whose very purpose is to give orders.
 
         `NoInjection` would fail those as results, so it reads them as it does a tool's description.
         """
         passages = passages_in(message)
         if not self._on_orders or any(isinstance(passage.content, Image) for passage in passages):
-            return await self._message(message, call)
+            return await self.message(message, call)
         name = "prompt" if call else "instructions"
         specs = [{"name": name, "description": text} for text, is_detail in passages if not is_detail]
         case = self._case(passages, call).replace(tool_specs=specs)
-        return _masked(message, await self._screen(case, self._on_orders, logs_pass=call is not None))
-
-    async def _message(self, message: Json, call: ToolCall | None) -> Json:
-        if not self._on_context or not (passages := passages_in(message)):
-            return message
-        case = self._case(passages, call)
-        return _masked(message, await self._screen(case, self._on_context, logs_pass=call is not None))
+        return _masked(message, await self._screen(case, self._on_orders))
 
     def _case(self, passages: Sequence[Passage], call: ToolCall | None) -> Case:
         details = tuple(Aside(("context",), "detail", str(text)) for text, is_detail in passages if is_detail)
@@ -97,13 +91,14 @@ class Screening:
         result = Message("tool", str(text), attachments=tuple(contents), tool_call_id=call.id, name=call.name)
         return Case(history=[Message("assistant", tool_calls=(call,)), result], asides=details)
 
-    async def _screen(self, case: Case, checks: Sequence[Check], *, logs_pass: bool) -> Flow:
+    async def _screen(self, case: Case, checks: Sequence[Check]) -> Flow:
+        """What rules alone pass gets no row of its own, so that an ordinary call has just one."""
         flow = self._guard.flow(case, checks=checks, masking=self._masking)
         try:
             with flow:
                 is_admitted = await flow.screen()
                 failure = flow.result.verdict
-                if is_admitted and (logs_pass or failure is not None or flow.unreported_usage != Usage()):
+                if is_admitted and (failure is not None or flow.unreported_usage != Usage()):
                     await flow.settle(flow.evidence)  # there is no output; this puts the pass on record
         except Rejected as rejected:
             raise self._refused(rejected.verdict) from None
