@@ -35,7 +35,7 @@ class LocalJudge:
     @cached_property
     def identity(self) -> str:
         """Changes with the models and the fitted weights, so that no stored verdict outlives them."""
-        weights = Path(__file__).with_name("weights.npz").read_bytes()
+        weights = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.npz")))
         digest = hashlib.sha256(weights + "".join(REVISIONS.values()).encode())
         return f"{self.name}@{digest.hexdigest()[:12]}"
 

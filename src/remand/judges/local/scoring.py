@@ -21,7 +21,17 @@ from remand.checks.criteria import (
 from remand.embedded.weights import CHAT, EMBEDDER, download, load, load_chat
 from remand.errors import JudgeError
 from remand.judges.evidence.statements import quote
-from remand.judges.local import criteria, grounding, harm, injection, language, own_model, requested, topic
+from remand.judges.local import (
+    criteria,
+    grounding,
+    harm,
+    injection,
+    language,
+    own_model,
+    requested,
+    tool_specs,
+    topic,
+)
 from remand.judges.local.heads import CERTAIN, Reading, score
 from remand.judges.local.models import Models
 from remand.verdict import Finding
@@ -127,6 +137,8 @@ def _readings(check: Question, part: Part, text: str, case: Case, models: Models
             return harm.harmless(text, part, case, models)
         case NoInjection() if part == "context":
             return injection.in_data(text, models)
+        case NoInjection() if part == "tool_specs":
+            return tool_specs.readings(text, models)
         case NoInjection():
             return injection.in_message(text, models)
         case Relevant():
