@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from datetime import UTC, datetime
 
 import sqlalchemy as sa
@@ -14,7 +14,7 @@ from remand.records.database import Database
 from remand.records.pruning import ROWS_AT_A_TIME, merge_search_index, repeat
 from remand.records.tables import metadata, verdicts
 
-READER_SECONDS = 30  # for PostgreSQL's older transactions to end
+READER_SECONDS = 30  # for other programs' transactions to end
 
 _LOCK_NOT_AVAILABLE = "55P03"
 _OLDER_TRANSACTIONS = sa.text("""
@@ -86,9 +86,8 @@ def _rewrite_sqlite(database: Database) -> None:
     merge_search_index(database)
     with database.transaction() as connection:
         connection.exec_driver_sql("VACUUM")
-        is_busy, _, _ = connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").one()
-    if is_busy:
-        raise NotErased(database)
+        # A checkpoint does not wait for another one, which a writer starts after so large a change.
+        _wait_while(lambda: connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").one()[0], database)
 
 
 def _rewrite_postgresql(database: Database, tables: list[sa.Table]) -> None:
@@ -124,8 +123,12 @@ def _renew_statistics(connection: sa.Connection, table: sa.Table) -> None:
 def _wait_for_older_transactions(connection: sa.Connection, database: Database) -> None:
     """VACUUM keeps every deleted row that one of them could still see."""
     after = connection.scalar(sa.text("SELECT CAST(CAST(pg_current_xact_id() AS xid) AS text)"))
+    _wait_while(lambda: connection.scalar(_OLDER_TRANSACTIONS, {"after": after}), database)
+
+
+def _wait_while(is_busy: Callable[[], object], database: Database) -> None:
     deadline = time.monotonic() + READER_SECONDS
-    while connection.scalar(_OLDER_TRANSACTIONS, {"after": after}):
+    while is_busy():
         if time.monotonic() > deadline:
             raise NotErased(database)
         time.sleep(0.05)
