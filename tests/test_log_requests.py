@@ -8,7 +8,7 @@ import pytest
 from logs import api, entry, fill
 from serving import new_database, sql
 
-from remand import Allow, Case, Fallback, Forbid, Guard, NoPII, Redact, Rejected, Retry, tags
+from remand import Allow, Case, Fallback, Forbid, Guard, NoPII, Redact, Rejected, Require, Retry, tags
 from remand.records.database import Database
 from remand.records.pruning import prune
 from remand.testing import FakeJudge
@@ -182,3 +182,11 @@ def test_a_mark_holds_no_piece_of_a_masked_value(url, get):
     assert guard.flush(30)
     marks = [(mark["check"], mark["part"], mark["text"]) for mark in get(f"verdicts/{verdict.id}")["marks"]]
     assert marks == [("forbid", "context", "loan"), ("no_pii", "input", "[EMAIL_1]")]
+
+
+def test_the_call_that_breaks_a_rule_is_marked_among_its_like(url, get):
+    guard = Guard(Require('args.amount <= 100 && tags.plan == "pro"'), record=url)
+    calls = [{"name": "refund", "arguments": {"amount": amount}} for amount in (20, 900)]
+    verdict = guard.check(Case("", tool_calls=calls), tags={"plan": "pro"})
+    assert guard.flush(30)
+    assert get(f"verdicts/{verdict.id}")["marks"] == [{"check": "require", "part": "tools", "call": 1}]

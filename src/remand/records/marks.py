@@ -9,9 +9,11 @@ from typing import Any
 from remand.case import Case
 from remand.checks.base import Check
 from remand.checks.masking import Mask
+from remand.checks.require import Require
 from remand.checks.text_rule import TextRule
 from remand.judges.llm.quotes import quoted_spans
 from remand.records.entry import Entry
+from remand.tagging import tags
 from remand.verdict import Finding
 
 MAX_MARKS = 20  # of one finding
@@ -27,8 +29,10 @@ def marks_of(entry: Entry, mask: Mask) -> list[Mark]:
         if finding.outcome == "fail" and (check := checks.get(finding.check)):
             found = dict.fromkeys(islice(_faulty_texts(check, finding, entry.case, mask), MAX_MARKS))
             marks += [{"check": check.name, "part": part, "text": text} for part, text in found]
-            if not (found or finding.spans) and (call := _faulty_call(check, entry.case)) is not None:
-                marks.append({"check": check.name, "part": "tools", "call": call})
+            if not (found or finding.spans):
+                marks += [
+                    {"check": check.name, "part": "tools", "call": at} for at in _faulty_calls(check, entry)
+                ]
     return marks
 
 
@@ -52,8 +56,14 @@ def _rule_spans(check: TextRule, text: str) -> list[tuple[int, int]]:
     return list(found.spans) if isinstance(found, Finding) else []
 
 
-def _faulty_call(check: Check, case: Case) -> int | None:
-    """The place of the one call that the check can have failed for, if it read nothing else."""
-    calls = check.calls(case) if "tools" in check.parts else []
-    read_text = "output" in check.parts and case.text.strip()
-    return list(case.own_calls).index(calls[0]) if len(calls) == 1 and not read_text else None
+def _faulty_calls(check: Check, entry: Entry) -> list[int]:
+    """The places of the calls that break a `Require`, or of the one call that is all that a check read."""
+    case = entry.case
+    if isinstance(check, Require):
+        with tags(entry.verdict.tags):
+            calls = check.failing_calls(case)
+    else:
+        calls = check.calls(case) if "tools" in check.parts else []
+        if len(calls) > 1 or ("output" in check.parts and case.text.strip()):
+            return []
+    return [place for place, call in enumerate(case.own_calls) if call in calls][:MAX_MARKS]

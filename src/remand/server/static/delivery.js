@@ -17,15 +17,16 @@ export function endingWords({ ending, error }) {
 // What became of this verdict's output, if it did not reach the caller whole. `last` ended its request.
 export function heldBack(verdict, last) {
   if (isInputAlone(verdict) || verdict.outcome === "unjudged") return null;
+  const written = ({ output, tool_calls: calls }) => JSON.stringify([output, calls]);
+  const isLastOutput = verdict.id === last.id || (verdict.output != null && written(verdict) === written(last));
   // Older logs say only what was done, and a bare check sends nothing itself.
-  const isSent = verdict.request && last.ending
-    ? LET_THROUGH.includes(last.ending) && (verdict.id === last.id || verdict.output === last.output && !REPLACED.includes(verdict.action))
-    : !REPLACED.includes(verdict.action);
+  const isSent = verdict.request && last.ending ? LET_THROUGH.includes(last.ending) && isLastOutput : !REPLACED.includes(verdict.action);
   if (isSent) return null;
   if (verdict.tool) return "not run";
   const [output, delivered] = [verdict.output?.trim(), last.delivered?.trim()];
+  if (output && verdict.tool_calls.length && delivered?.startsWith(output)) return "sent without its calls";
   if (verdict.id !== last.id || !output || !delivered) return "not sent";
-  if (delivered === output && !verdict.tool_calls.length) return null;
+  if (delivered === output) return null;
   const opening = output.split(/(?<=[.!?\n])/)[0];
   return output.startsWith(delivered) || delivered.startsWith(opening) ? "sent only in part" : "not sent";
 }
