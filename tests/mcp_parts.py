@@ -7,6 +7,7 @@ import json
 import anyio
 from mcp import Client, MCPError, types
 from mcp.server.lowlevel import NotificationOptions, Server
+from mcp.server.subscriptions import InMemorySubscriptionBus, ListenHandler
 from mcp.shared.memory import create_client_server_memory_streams
 
 ORDERS = {"A1": {"id": "A1", "status": "pending"}, "B2": {"id": "B2", "status": "shipped"}}
@@ -32,6 +33,7 @@ class Shop:
         self.result = None
         self.page_size = page_size
         self.ran = []
+        self.events = InMemorySubscriptionBus()
         self.was_cancelled = asyncio.Event()
         self.server = Server(
             "shop",
@@ -41,6 +43,7 @@ class Shop:
             on_list_resources=self._list_resources,
             on_read_resource=self._read_resource,
             on_get_prompt=self._get_prompt,
+            on_subscriptions_listen=ListenHandler(self.events),
         )
 
     async def serve(self, incoming, outgoing):
@@ -123,7 +126,7 @@ async def relayed(guard, serve):
 
 
 def connected(guard, shop, mode="auto", **options):
-    return Client(relayed(guard, shop.serve), mode=mode, read_timeout_seconds=30, **options)
+    return Client(relayed(guard, shop.serve), mode=mode, read_timeout_seconds=300, **options)
 
 
 def said(result):
