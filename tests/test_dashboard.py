@@ -132,7 +132,7 @@ def test_the_buttons_store_labels_that_eval_reads(page, gateway, remand, monkeyp
     figures = json.loads(result.stdout)
     assert (figures["rows"], figures["miss_rate"]) == (3, 0)
     # One label stands for all that passed, and the false block for half of what failed.
-    traffic = gateway.get("/v1/stats").json
+    traffic = gateway.get("/v1/stats?policy=policy").json  # eval reads only its own policy's rows
     blocked = traffic["fail"] / 2
     assert figures["false_block_rate"] == pytest.approx(blocked / (blocked + traffic["pass"]))
 
