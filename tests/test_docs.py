@@ -52,6 +52,13 @@ def test_a_pages_policies_load(page, tmp_path):
         assert Guard.from_file(tmp_path / "policy.yaml", judge=FakeJudge(None), record=NO_LOG).checks
 
 
+def test_no_example_reads_only_the_first_call_or_allows_every_check():
+    """Examples get copied and combined, so an `Allow` must not cover a check from another page."""
+    unsafe = re.compile(r"tool_calls\[0\]|\bAllow\((?![^\n]*\n?[^\n]*checks=)|- allow\b(?!.*checks)")
+    examples = [(page, text) for page in PAGES for text in re.findall(r"```.*?```", page.read_text(), re.S)]
+    assert [path.name for path, text in examples if unsafe.search(text)] == []
+
+
 @pytest.mark.parametrize("judge_is_down", [False, True])
 @pytest.mark.parametrize("amounts", [[20, 9000], [60, 60], ["9000"], [-9000, 9000]])
 def test_the_agents_limit_holds_whatever_the_judge_does(server, tmp_path, amounts, judge_is_down):
