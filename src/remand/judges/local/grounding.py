@@ -110,7 +110,7 @@ def _nowhere(one: Found) -> str:
 
 
 def _read_missing_values(parts: list[Statement], facts: Facts, models: Models) -> list[Reading]:
-    readings = []
+    readings: list[Reading] = []
     for number, one in enumerate(facts.missing(facts.case.text)):
         if number >= MAX_WEIGHED and any((found.odds or 0) < 0 for found in readings):
             break
