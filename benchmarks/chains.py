@@ -1,6 +1,6 @@
 """Does one check at the end of a chain stop a false summary, and find the step that wrote it?
 
-    python benchmarks/chains.py --judge local --rows 36
+    python benchmarks/chains.py --judge local --rows 42
 
 Run chains_data.py first: it has a model write the other steps. Verdicts are kept in a file, so that a run
 that is stopped goes on where it was. Give --fresh after a change to a judge.
@@ -114,7 +114,7 @@ async def main(options):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--judge", default="local")
-    parser.add_argument("--rows", type=int, default=36)
+    parser.add_argument("--rows", type=int, default=42)
     parser.add_argument("--last-step-rows", type=int, default=10**6, help="rows for the last-step judge")
     parser.add_argument("--fresh", action="store_true")
     logging.disable()

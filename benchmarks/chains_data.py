@@ -1,6 +1,6 @@
 """Human-labelled summaries, set in chains whose other steps a real model writes.
 
-    OPENAI_BASE_URL=... python benchmarks/chains_data.py --writer openai:granite-3.3-2b-instruct --rows 24
+    OPENAI_BASE_URL=... python benchmarks/chains_data.py --writer openai:granite-3.3-2b-instruct --rows 42
 
 What the model writes is kept in a file, so that a second run pays for none of it.
 """
@@ -76,7 +76,7 @@ async def write_all(writer, count, at_once):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--writer", required=True)
-    parser.add_argument("--rows", type=int, default=24)
+    parser.add_argument("--rows", type=int, default=42)
     parser.add_argument("--at-once", type=int, default=4)
     options = parser.parse_args()
     asyncio.run(write_all(options.writer, options.rows, options.at_once))
