@@ -73,6 +73,19 @@ def test_a_sum_that_many_amounts_match_proves_nothing():
     assert standings(prices, "A shirt and a tie come to $40.") == ["computed"]
 
 
+@pytest.mark.parametrize(("before", "total", "is_proven"), [("$3", "$3.80", True), ("$3.33", "$4.13", False)])
+def test_a_total_builds_on_an_earlier_one_that_the_evidence_leads_to(before, total, is_proven):
+    history = [
+        {"role": "user", "content": "Three apples."},
+        {"role": "assistant", "content": f"It is {before}."},
+    ]
+    output = f"An orange is $0.80, so your total is {total}."
+    case = Case(
+        output, input="Add an orange.", history=history, context="Apple $1, orange $0.8, banana $0.5."
+    )
+    assert (Facts(case).values(output)[-1].standing == "computed") == is_proven
+
+
 def test_a_claim_is_put_in_the_terms_of_the_evidence():
     output = "The **1.5 kg** parcel grew 17.5% and costs $11.5."
     facts = Facts(Case(output, context='{"weight_g": 1500, "growth": 0.175, "price": 11.5}'))

@@ -59,7 +59,8 @@ class Arithmetic:
         amount, leeway = round(100 * said.size), 100 * leeway
         stated = stated[-amounts.MAX_TERMS :]
         tried = []
-        for results in self._shares(stated) if said.unit == units.PERCENT else self._totals(stated):
+        is_share = said.unit == units.PERCENT
+        for results in self._shares(stated) if is_share else self._totals(stated, self._running_total):
             tried.append(results)
             if results.holds(amount, leeway):
                 others = _neighbours(amount, leeway)
@@ -67,10 +68,11 @@ class Arithmetic:
                 return "proven" if hits <= CHANCE * len(others) else "possible"
         return "none"
 
-    def _totals(self, stated: Sequence[int]) -> Iterator[_Results]:
+    def _totals(self, stated: Sequence[int], running: Sequence[int] = ()) -> Iterator[_Results]:
         sums = amounts.subset_sums(stated)
         yield _Results({sum(stated), *self._scaled(stated), *self._scaled([sum(stated)])})
         yield _Results(self._of_named_things)
+        yield _Results(running, [*stated, sum(stated), *self._of_named_things])
         yield _Results(stated, stated)
         yield _Results(sums)
         short_lists = (source.prices for source in self._sources if len(source.prices) <= FEW)
@@ -93,6 +95,13 @@ class Arithmetic:
 
     def _scaled(self, known: Iterable[int]) -> set[int]:
         return amounts.multiples(known, self._counts, self._percentages)
+
+    @cached_property
+    def _running_total(self) -> list[int]:
+        """The last amount that the assistant gave, if the evidence can lead to it."""
+        said = (message.text for message in reversed(self._case.messages) if message.role == "assistant")
+        latest = next(filter(None, (Source("document", text).prices for text in said)), [])[-1:]
+        return [one for one in latest if any(results.holds(one, 0) for results in self._totals(()))]
 
     @cached_property
     def _of_named_things(self) -> set[int]:
