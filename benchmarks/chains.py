@@ -75,9 +75,7 @@ def report(results):
     def share(rows, key):
         return f"{sum(bool(row.get(key)) for row in rows)} of {len(rows)}"
 
-    print(
-        "| chains | summaries | no judge | last-step judge | judge shown the source | ours | traced |"
-    )
+    print("| chains | summaries | no judge | last-step judge | judge shown the source | ours | traced |")
     print("|---|---|---|---|---|---|---|")
     for shape in [*dict.fromkeys(result["shape"] for result in results), "all"]:
         for label, what in (("fail", "false, stopped"), ("pass", "true, sent back")):

@@ -164,7 +164,9 @@ def test_prompts_that_share_a_prefix_are_read_as_if_alone(monkeypatch):
         for _ in range(30):
             prompts = [chance.choices(range(3), [1, 8, 1], k=chance.randint(1, 8)) for _ in range(3)]
             alone = [network.model(torch.tensor([one])).last_hidden_state[0, -1] for one in prompts]
-            assert torch.allclose(hidden_states.last_states(network, prompts, 2), torch.stack(alone), atol=1e-3)
+            assert torch.allclose(
+                hidden_states.last_states(network, prompts, 2), torch.stack(alone), atol=1e-3
+            )
 
 
 def test_a_model_that_is_only_partly_in_the_cache_is_completed(tmp_path):

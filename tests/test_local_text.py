@@ -10,8 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from remand.judges.evidence.index import Evidence
-from remand.judges.evidence.sources import Source
 from remand.judges.evidence.records import prose, records
+from remand.judges.evidence.sources import Source
 from remand.judges.evidence.statements import LONGEST, statements
 from remand.judges.local.heads import score
 from remand.judges.local.language import language

@@ -92,7 +92,7 @@ def _named_guards(each_policy: Sequence[GuardOptions]) -> dict[str, Guard]:
     has_distinct_files = len({options.policy and options.policy.name for options in each_policy}) == len(
         each_policy
     )
-    guards = {}
+    guards: dict[str, Guard] = {}
     for options in each_policy:
         each_judge = [replace(options, judges=(judge,)) for judge in dict.fromkeys(options.judges)]
         for chosen in each_judge or [options]:

@@ -42,7 +42,9 @@ def last_states(network: Any, prompts: Sequence[Sequence[int]], depth: int) -> t
         causal = torch.ones(len(path), len(path), dtype=torch.bool).tril()
         visible[ancestors[is_new, None] - len(cached), ancestors] = causal[is_new]
 
-    states, keys_and_values = _forward(network.model, list(new.values()), list(cached.values()), visible, depth)
+    states, keys_and_values = _forward(
+        network.model, list(new.values()), list(cached.values()), visible, depth
+    )
     _cache.update(cached)
     _cache.update((digest, own.clone()) for digest, own in zip(new, keys_and_values, strict=True))
     return states[[columns[path[-1]] - len(cached) for path in paths]]

@@ -36,7 +36,7 @@ class Example(_Data):
     input: str = Field(max_length=MAX_TEXT)
     judged: str = Field(max_length=MAX_TEXT)  # what the check read
     label: Literal["pass", "fail"]
-    note: str = Field("", max_length=MAX_TEXT)
+    note: str = Field(default="", max_length=MAX_TEXT)
 
 
 class Correction(_Data):
@@ -53,7 +53,7 @@ class Lesson(_Data):
     check: str
     wording: str  # the check's fingerprint
     judge: str  # see `judge_key`
-    examples: tuple[Example, ...] = Field((), max_length=MAX_EXAMPLES)
+    examples: tuple[Example, ...] = Field(default=(), max_length=MAX_EXAMPLES)
     correction: Correction | None = None
 
 
@@ -85,7 +85,7 @@ class Lessons(_Data):
         return hashlib.sha256(self.model_dump_json().encode()).hexdigest()[:16]
 
     def attached(self, checks: Sequence[Check], judge: Judge | None) -> tuple[Check, ...]:
-        """The checks, each with its lessons. Those for another judge or wording are left out, with a warning."""
+        """The checks with their lessons. Those for another judge or wording are left out, with a warning."""
         judges = {judge_key(member) for member in members(judge)}
         wordings = {check.name: fingerprint(check) for check in checks if isinstance(check, Question)}
         taught: dict[str, dict[str, Lesson]] = {}
@@ -108,7 +108,7 @@ def _ignore(lesson: Lesson, why: str) -> None:
 
 
 def judge_key(judge: Judge) -> str:
-    """Examples hold for a model at any address, but a correction only for the weights that it was fitted on."""
+    """Examples hold for a model at any address, but a correction only for the weights it was fitted on."""
     return getattr(judge, "identity", judge.name) if judge.name.startswith("local") else judge.name
 
 

@@ -49,7 +49,7 @@ class CorrectionTeacher:
         weights = _balanced(labels)
         chosen = {
             place: [_worst(self._readings[place])]
-            for place in np.flatnonzero(weights)
+            for place in np.flatnonzero(weights).tolist()
             if self._can_learn(place)
         }
         if len({labels.good[place] > 0 for place in chosen}) < 2:

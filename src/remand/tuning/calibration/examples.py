@@ -59,7 +59,7 @@ class ExampleTeacher:
 
     def _examples(self, among: Array, *, is_good: bool) -> list[Example]:
         """Those with a note come first. A long one is left out, since a cut could lose its fault."""
-        rows = [self._rows[place] for place in np.flatnonzero(among)]
+        rows = [self._rows[place] for place in np.flatnonzero(among).tolist()]
         rows.sort(key=lambda row: not note_of(row))
         examples = (self._example(row, is_good) for row in rows[: 4 * MAX_EXAMPLES])
         return [example for example in examples if example]
