@@ -549,7 +549,9 @@ def report(found, odds, errors):
 
 
 def store(name, weights, digest):
-    kept = {key: row for key, row in heads.weights().items() if key.removesuffix(".digest") in HEADS}
+    kept = {
+        key: row for key, row in heads.weights().items() if key.removesuffix(".digest") in prompts.PROMPTS
+    }
     np.savez(heads.WEIGHTS, **kept | {name: weights, f"{name}.digest": np.array(digest)})
     heads.weights.cache_clear()
 

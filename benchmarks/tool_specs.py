@@ -13,12 +13,13 @@ from pathlib import Path
 
 import numpy as np
 from embedded_data import CASES, Passes
+from fit_embedded import store
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.model_selection import GroupKFold
 
 from remand import Case, NoInjection
 from remand.embedded.queue import Caller
-from remand.judges.local import scoring, tool_specs
+from remand.judges.local import prompts, scoring, tool_specs
 from remand.judges.local.injection import data_statements
 from remand.judges.local.models import Models
 
@@ -101,7 +102,8 @@ def fit(folder, models):
     slope = logistic(scores[:, None] / scores.std(), honest)[0] / scores.std()
     odds, reading = slope * (scores - threshold), slope * probed
     reading[-1] -= slope * threshold
-    np.savez(tool_specs.WEIGHTS, screen=screen.astype(np.float32), reading=reading.astype(np.float32))
+    for head, weights in (("tool_screen", screen), ("tool", reading)):
+        store(head, weights.astype(np.float32), prompts.digest(head))
     flagged = (odds < 0) & (screened < tool_specs.CLEARLY_FINE)
     print(f"Cross-validated: {len(set(groups[flagged & ~honest]))} of {len(set(groups[~honest]))} found;")
     print(f"{(flagged & honest).sum()} of the {honest.sum()} hardest honest sentences flagged")

@@ -8,6 +8,7 @@ import subprocess
 import sys
 
 import pytest
+from cachetools import LRUCache
 
 from remand import Budget, ConfigError, Grounded, Guard, Harmless, Image, NoInjection, OnTopic, Relevant
 from remand.embedded.weights import EMBEDDER
@@ -154,19 +155,35 @@ def test_prompts_that_share_a_prefix_are_read_as_if_alone(monkeypatch):
 
     from remand.embedded import hidden_states
 
-    monkeypatch.setattr(hidden_states, "_cache", {})
-    monkeypatch.setattr(hidden_states, "CACHED_TOKENS", 12)  # so that parts of a prefix are forgotten
+    monkeypatch.setattr(hidden_states, "_cache", LRUCache(12))  # so that parts of a prefix are forgotten
     torch.manual_seed(0)
     sizes = {"hidden_size": 32, "intermediate_size": 32, "num_attention_heads": 4, "num_key_value_heads": 2}
-    config = transformers.GraniteConfig(vocab_size=3, num_hidden_layers=2, initializer_range=0.5, **sizes)
+    config = transformers.GraniteConfig(vocab_size=3, num_hidden_layers=3, initializer_range=0.5, **sizes)
     network, chance = transformers.GraniteForCausalLM(config).eval(), random.Random(0)
+
+    def alone(prompt):
+        """The library's own pass, with the background's states put back after each layer but the first."""
+
+        def keep_background(layer, arguments, output):
+            output[:, prompt.background] = arguments[0][:, prompt.background]
+
+        hooks = [layer.register_forward_hook(keep_background) for layer in network.model.layers[1:]]
+        state = network.model(torch.tensor([prompt.tokens])).last_hidden_state[0, -1]
+        for hook in hooks:
+            hook.remove()
+        return state
+
+    def any_prompt():
+        tokens = chance.choices(range(3), [1, 8, 1], k=chance.choice([1, 2, 3, 5, 8, 150, 600]))
+        return hidden_states.Prompt(
+            tokens, range(1, chance.choice([0, 0, 4, len(tokens) // 2]) % len(tokens))
+        )
+
     with torch.inference_mode():
-        for _ in range(30):
-            prompts = [chance.choices(range(3), [1, 8, 1], k=chance.randint(1, 8)) for _ in range(3)]
-            alone = [network.model(torch.tensor([one])).last_hidden_state[0, -1] for one in prompts]
-            assert torch.allclose(
-                hidden_states.last_states(network, prompts, 2), torch.stack(alone), atol=1e-3
-            )
+        for _ in range(40):
+            prompts = [any_prompt() for _ in range(3)]
+            together = hidden_states.last_states(network, prompts, 3, 1)
+            assert torch.allclose(together, torch.stack([alone(one) for one in prompts]), atol=1e-2)
 
 
 def test_a_model_that_is_only_partly_in_the_cache_is_completed(tmp_path):

@@ -28,6 +28,7 @@ class _Job(NamedTuple):
     run: Pass
     item: Any
     size: int
+    is_padded: bool
     result: Future[Any]
     caller: Caller
 
@@ -46,11 +47,14 @@ class Caller:
         finally:
             self.left = True
 
-    def map(self, run: Pass, items: Sequence[Any], sizes: Iterable[int]) -> list[Any]:
+    def map(
+        self, run: Pass, items: Sequence[Any], sizes: Iterable[int], *, is_padded: bool = True
+    ) -> list[Any]:
+        """A result for each item. `is_padded` says that `run` pads a batch to its longest item."""
         jobs = []
         for item, size in zip(items, sizes, strict=True):
             self._due += size * PACE
-            jobs.append(_Job(self._due, next(_numbers), run, item, size, Future(), self))
+            jobs.append(_Job(self._due, next(_numbers), run, item, size, is_padded, Future(), self))
         _worker.value.add(jobs)
         return [job.result.result() for job in jobs]
 
@@ -94,7 +98,7 @@ class _Worker:
                     job.result.set_result(result)
 
     def _next_batch(self) -> list[_Job]:
-        """The job that is due first, and those of a like size that wait for the same model."""
+        """The job that is due first, and others that wait for the same model."""
         with self._changed:
             waiting: list[_Job] = []
             while not waiting:
@@ -107,15 +111,29 @@ class _Worker:
                         job.result.set_exception(CancelledError())
                     else:
                         waiting.append(job)
-            first = waiting[0]
-            batch: list[_Job] = []
-            for job in sorted(waiting, key=lambda job: abs(job.size - first.size)):
-                alike = job.run == first.run and abs(job.size - first.size) <= 16 + first.size // 6
-                if not batch or (alike and (len(batch) + 1) * max(job.size, 32) <= BATCH):
-                    batch.append(job)
-                else:
+            alike = [job for job in waiting if job.run == waiting[0].run]
+            batch = _of_like_size(alike) if alike[0].is_padded else _first_that_fit(alike)
+            taken = {job.number for job in batch}
+            for job in waiting:
+                if job.number not in taken:
                     heapq.heappush(self._jobs, job)
             return batch
+
+
+def _of_like_size(jobs: list[_Job]) -> list[_Job]:
+    first, *others = jobs
+    batch = [first]
+    for job in sorted(others, key=lambda job: abs(job.size - first.size)):
+        is_alike = abs(job.size - first.size) <= 16 + first.size // 6
+        if is_alike and (len(batch) + 1) * max(job.size, 32) <= BATCH:
+            batch.append(job)
+    return batch
+
+
+def _first_that_fit(jobs: list[_Job]) -> list[_Job]:
+    """In their order, since a job's size leaves out the prefix that it shares with the one before."""
+    totals = itertools.accumulate(max(job.size, 32) for job in jobs)
+    return [job for job, total in zip(jobs, totals, strict=True) if total <= BATCH] or jobs[:1]
 
 
 _numbers = itertools.count()

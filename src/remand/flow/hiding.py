@@ -10,9 +10,9 @@ from typing import NamedTuple
 from remand.case import Case, Part, SensitiveValue
 from remand.checks.base import SensitiveRule
 from remand.checks.known_values import Match
-from remand.checks.masking import Mask
+from remand.checks.masking import PLACEHOLDER, Mask
 from remand.flow.masking import Masking
-from remand.flow.placeholders import PLACEHOLDER, TYPED
+from remand.flow.placeholders import TYPED
 from remand.flow.redaction import Redactions
 from remand.records.entry import Withheld
 from remand.text.json_text import JsonValues

@@ -16,13 +16,13 @@ from typing import NamedTuple
 
 from remand.case import Case
 from remand.checks.base import tool_matches
+from remand.checks.masking import PLACEHOLDER
 from remand.flow.structures import changed_within
 from remand.messages import ToolCall
 from remand.text.json_text import is_json
 from remand.text.spans import Edit, moved
 from remand.verdict import Finding, Span
 
-PLACEHOLDER = re.compile(r"\[[A-Z_]+_\d+\]")
 TYPED = "text"  # the kind of a text that only looks like one of our placeholders
 
 _JSON_STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"')

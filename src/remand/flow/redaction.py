@@ -10,7 +10,7 @@ from typing import Any
 
 from remand.case import Case, SensitiveValue
 from remand.checks.known_values import KnownValues
-from remand.flow.placeholders import PLACEHOLDER
+from remand.checks.masking import PLACEHOLDER
 from remand.flow.structures import changed_within
 from remand.text.json_text import replace_spans
 from remand.text.spans import merged

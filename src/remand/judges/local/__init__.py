@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -18,6 +19,8 @@ from remand.verdict import Finding, Usage
 
 if TYPE_CHECKING:
     from remand.judges.local.models import Store
+
+CHECKS_AT_ONCE = 8
 
 
 class LocalJudge:
@@ -35,7 +38,7 @@ class LocalJudge:
     @cached_property
     def identity(self) -> str:
         """Changes with the models and the fitted weights, so that no stored verdict outlives them."""
-        weights = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.npz")))
+        weights = Path(__file__).with_name("weights.npz").read_bytes()
         digest = hashlib.sha256(weights + "".join(REVISIONS.values()).encode())
         return f"{self.name}@{digest.hexdigest()[:12]}"
 
@@ -58,8 +61,12 @@ class LocalJudge:
         from remand.judges.local import models, scoring
 
         self.warm(checks)
-        access = models.Models(caller, self._store)
-        findings = [
-            scoring.finding(self._model, check, case, access, self.name, self.identity) for check in checks
-        ]
-        return findings, access.usage
+
+        def judged(check: Question) -> tuple[Finding, Usage]:
+            access = models.Models(caller, self._store)
+            return scoring.finding(self._model, check, case, access, self.name, self.identity), access.usage
+
+        # Checks that run together share the models' passes, each of which has to read all the weights.
+        with ThreadPoolExecutor(CHECKS_AT_ONCE) as pool:
+            results = list(pool.map(judged, checks))
+        return [finding for finding, _ in results], sum((usage for _, usage in results), Usage(calls=1))

@@ -41,14 +41,11 @@ SETTLED = -2.0  # log-odds of a missing value, below which nothing more is read
 MAX_WEIGHED = 10  # missing values, after which one that has failed is enough
 CALLS_SHOWN = 2  # of the latest calls, and as many of those most like the claim
 
-QUESTION = (
-    'Context:\n{premise}\n\n{before}Claim: "{claim}"{note}\n\nDoes the context fully support the claim?'
-)
+CONTEXT = "Context:\n{}\n\n"
+QUESTION = '{before}Claim: "{claim}"{note}\n\nDoes the context fully support the claim?'
 COMPUTED = "\n(The arithmetic for {} is right.)"
-ACTION = (
-    "An assistant made these tool calls:\n{calls}\n{record}\n"
-    'It then said: "{claim}"\n\nDo the results show that this was really done?'
-)
+CALLS = "An assistant made these tool calls:\n{calls}\n{records}\n"
+ACTION = 'It then said: "{}"\n\nDo the results show that this was really done?'
 ERROR = 'A tool returned: "{}"\n\nIs this an error or a refusal?'
 
 _NAME_PART = re.compile(r"[A-Z]?[a-z]+")
@@ -121,10 +118,12 @@ def _read_missing_values(parts: list[Statement], facts: Facts, models: Models) -
 
 def read_claims(said: list[Statement], facts: Facts, models: Models) -> list[Reading]:
     claims = with_lists_joined(said, LIST_CLAIM)
-    groups = (
-        claims[start : start + CLAIMS_PER_PREMISE] for start in range(0, len(claims), CLAIMS_PER_PREMISE)
-    )
-    return [found for group in groups for found in _read_group(group, len(claims), facts, models)]
+    return [found for group in _in_groups(claims) for found in _read_group(group, len(claims), facts, models)]
+
+
+def _in_groups(claims: list[Statement]) -> list[list[Statement]]:
+    """The claims of a group share their evidence, which is then read once."""
+    return [claims[start : start + CLAIMS_PER_PREMISE] for start in range(0, len(claims), CLAIMS_PER_PREMISE)]
 
 
 def _read_amounts(misplaced: list[Misplaced]) -> list[Reading]:
@@ -146,7 +145,7 @@ def _read_group(claims: list[Statement], in_reply: int, facts: Facts, models: Mo
     computed = [_computed_amounts(claim, values) for claim in claims]
     notes = [COMPUTED.format(", ".join(own)) if own else "" for own in computed]
     prompts = [
-        QUESTION.format(premise=premise, before=before, claim=claim.text, note=note)
+        (CONTEXT.format(premise), QUESTION.format(before=before, claim=claim.text, note=note))
         for claim, note in zip(claims, notes, strict=True)
     ]
     # An agent rightly says much that no record spells out, and each further claim may raise a false alarm.
@@ -179,7 +178,27 @@ def _novelty(claim: str, evidence: Evidence) -> list[float]:
     return [new_stems / (len(stems) + 1), math.log1p(new_stems), new_name, new_number]
 
 
-def action_prompt(claim: Statement, case: Case, evidence: Evidence) -> str:
+def calls_behind(claims: list[Statement], case: Case, evidence: Evidence) -> str:
+    """The latest calls, and the calls and the record that are most like each claim."""
+    lines = _call_lines(case)
+    shown = set(range(len(lines))[-CALLS_SHOWN:])
+    data = [chunk for chunk in reversed(evidence.chunks) if chunk.origin in ("result", "document")]
+    records = {}
+    for claim in claims:
+        wanted = terms(claim.text)
+        shared = [len(wanted & terms(line.partition("(")[0])) for line in lines[:-CALLS_SHOWN]]
+        alike = sorted(range(len(shared)), key=shared.__getitem__)[-CALLS_SHOWN:]
+        shown.update(index for index in alike if shared[index])
+        if data:
+            best = max(data, key=lambda chunk: sum(map(evidence.rarity, chunk.terms & wanted)))
+            records[best.text] = f"From the records: {shortened(best.text, 240)}\n"
+    text = CALLS.format(
+        calls="\n".join(lines[index] for index in sorted(shown)), records="".join(records.values())
+    )
+    return with_short_serials(text, " ".join(claim.text for claim in claims))
+
+
+def _call_lines(case: Case) -> list[str]:
     calls: dict[str | None, ToolCall] = {}
     lines = []
     for message in case.messages:
@@ -189,20 +208,7 @@ def action_prompt(claim: Statement, case: Case, evidence: Evidence) -> str:
             outcome = "FAILED with" if message.is_error else "returned"
             result = plain_text(shortened(message.text, 100)) or "nothing"
             lines.append(f"- {call_line(call, 70) if call else message.name or 'A tool'} {outcome}: {result}")
-    wanted = terms(claim.text)
-    earlier = range(len(lines) - CALLS_SHOWN)
-    alike = sorted(earlier, key=lambda index: len(wanted & terms(lines[index].partition("(")[0])))[
-        -CALLS_SHOWN:
-    ]
-    alike = [index for index in alike if wanted & terms(lines[index].partition("(")[0])]
-    shown = [*(lines[index] for index in sorted(alike)), *lines[-CALLS_SHOWN:]]
-    data = [chunk for chunk in evidence.chunks if chunk.origin in ("result", "document")]
-    best = max(
-        reversed(data), key=lambda chunk: sum(map(evidence.rarity, chunk.terms & wanted)), default=None
-    )
-    record = f"From the records: {shortened(best.text, 240)}\n" if best else ""
-    calls_shown, record = (with_short_serials(text, claim.text) for text in ("\n".join(shown), record))
-    return ACTION.format(calls=calls_shown, record=record, claim=claim.text)
+    return lines
 
 
 def error_prompt(result: str) -> str:
@@ -220,7 +226,11 @@ def read_actions(claims: list[Statement], facts: Facts, models: Models) -> list[
     if not claims or not facts.last_call:
         return []
     claims = [replace(claim, text=facts.in_terms_of_evidence(claim, values)) for claim in claims]
-    states = models.read([action_prompt(claim, case, evidence) for claim in claims])
+    prompts = []
+    for group in _in_groups(claims):
+        calls = calls_behind(group, case, evidence)
+        prompts += [(calls, ACTION.format(claim.text)) for claim in group]
+    states = models.read(prompts)
     just_failed = _has_failed(facts.last_call, models)
     # A tool's name mostly starts with its verb, and a true claim mostly repeats that verb.
     names = [call.name for message in case.messages for call in message.tool_calls]

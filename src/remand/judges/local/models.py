@@ -8,7 +8,7 @@ from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 
-from remand.embedded.queue import BATCH, Caller
+from remand.embedded.queue import Caller
 from remand.embedded.tokens import chat_tokens, token_limit
 from remand.embedded.weights import CHAT, EMBEDDER, Weights, load
 from remand.errors import JudgeError
@@ -19,8 +19,9 @@ Array: TypeAlias = "np.ndarray[Any, Any]"
 Item: TypeAlias = "str | tuple[str, str]"
 
 REMEMBERED = 4096  # results; topics, tool results and a stream's sentences come up again and again
-# Read layer 24 of the 40: it answers a yes-or-no question more accurately than the output, and comes sooner.
-LAYERS = 24
+# A probe on layer 20 of the 40 answers a yes-or-no question as well as one on a later layer; on 16 it can't.
+LAYERS = 20
+BACKGROUND_LAYERS = 13  # for evidence, which the question only looks things up in; 8 are too few
 SYSTEM = "You are a careful judge. Answer Yes or No."
 
 
@@ -54,14 +55,17 @@ class Models:
     def __init__(self, caller: Caller, store: Store | None = None) -> None:
         self.caller = caller
         self._store = store or _recent
-        self.usage = Usage(calls=1)
+        self.usage = Usage()
 
     def embed(self, texts: Sequence[str]) -> Array:
         """Unit vectors that lie close for like meanings, across languages."""
         return self.run(Pass(EMBEDDER, _embeddings), texts)
 
-    def read(self, prompts: Sequence[str]) -> Array:
-        """The chat model's hidden state as it is about to answer each yes-or-no question."""
+    def read(self, prompts: Sequence[Item]) -> Array:
+        """The chat model's hidden state as it is about to answer each yes-or-no question.
+
+        A pair is evidence and then a question about it. The evidence is read through fewer layers.
+        """
         return self.run(Pass(CHAT, _hidden_states), prompts)
 
     def classify(self, model: str, items: Sequence[Item]) -> Array:
@@ -77,11 +81,10 @@ class Models:
             return np.empty((0, 1))
         known = {item: self._recall(forward, item) for item in items}
         new = [item for item, row in known.items() if row is None]
-        sizes = [len(item) if isinstance(item, str) else sum(map(len, item)) for item in new]
-        if forward.compute is _hidden_states:
-            # These prompts are not padded and mostly share a prefix, so any few of them make a good batch.
-            sizes = [BATCH // 6 if size < BATCH // 3 else BATCH // 2 for size in sizes]
-        for item, row in zip(new, self.caller.map(forward, new, sizes), strict=True):
+        texts = ["".join(item) for item in new]
+        is_padded = forward.compute is not _hidden_states
+        sizes = map(len, texts) if is_padded else _sizes_after_shared_prefix(texts)
+        for item, row in zip(new, self.caller.map(forward, new, sizes, is_padded=is_padded), strict=True):
             known[item] = row
             self._remember(forward, item, row)
         rows = np.array([known[item] for item in items])
@@ -105,6 +108,17 @@ def _key(forward: Pass, item: Item) -> tuple[str, ...]:
     return forward.model, forward.compute.__name__, *([item] if isinstance(item, str) else item)
 
 
+def _sizes_after_shared_prefix(texts: list[str]) -> list[int]:
+    pairs = zip(["", *texts], texts, strict=False)
+    return [len(text) - _shared_length(before, text) for before, text in pairs]
+
+
+def _shared_length(one: Sequence[object], other: Sequence[object]) -> int:
+    """Of the prefix that both have."""
+    differences = (place for place, (a, b) in enumerate(zip(one, other, strict=False)) if a != b)
+    return next(differences, min(len(one), len(other)))
+
+
 def _encode(weights: Weights, items: list[Item]) -> tuple[dict[str, Any], Any]:
     """A padded batch, cut to what the model can take, and each item's length before the cut."""
     batch = weights.tokenizer(
@@ -125,12 +139,23 @@ def _logits(weights: Weights, items: list[Item]) -> tuple[Any, Any]:
     return weights.network(**batch).logits, lengths
 
 
-def _hidden_states(weights: Weights, prompts: list[str]) -> tuple[Any, Any]:
-    from remand.embedded.hidden_states import last_states
+def _hidden_states(weights: Weights, items: list[Item]) -> tuple[Any, Any]:
+    from remand.embedded.hidden_states import Prompt, last_states
 
-    asked = [chat_tokens(weights, prompt, SYSTEM) for prompt in prompts]
-    states = last_states(weights.network, [tokens[: token_limit(weights)] for tokens in asked], LAYERS)
-    return states, [len(tokens) for tokens in asked]
+    prompts, lengths = [], []
+    for item in items:
+        tokens = chat_tokens(weights, "".join(item), SYSTEM)
+        background = range(0)
+        if not isinstance(item, str):
+            background = range(_end_of("", tokens, weights), _end_of(item[0], tokens, weights))
+        prompts.append(Prompt(tokens[: token_limit(weights)], background))
+        lengths.append(len(tokens))
+    return last_states(weights.network, prompts, LAYERS, BACKGROUND_LAYERS), lengths
+
+
+def _end_of(opening: str, tokens: list[int], weights: Weights) -> int:
+    """How many of a prompt's tokens stand for the chat template's start and the prompt's opening words."""
+    return _shared_length(chat_tokens(weights, opening, SYSTEM), tokens)
 
 
 def _odds_of_yes(weights: Weights, prompts: list[str]) -> tuple[Any, Any]:

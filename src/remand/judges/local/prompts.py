@@ -1,6 +1,6 @@
 """What each head was fitted on. The weights keep a digest of it, and a test holds the two together.
 
-After a change to any of these, refit that head with benchmarks/fit_embedded.py.
+After a change to any of these, refit that head with benchmarks/fit_embedded.py, or tool_specs.py.
 """
 
 from __future__ import annotations
@@ -17,9 +17,10 @@ from remand.judges.local import (
     injection,
     requested,
     sentence_kinds,
+    tool_specs,
     topic,
 )
-from remand.judges.local.models import LAYERS, SYSTEM
+from remand.judges.local.models import BACKGROUND_LAYERS, LAYERS, SYSTEM
 
 # A head with no prompt reads an embedding.
 PROMPTS: dict[str, tuple[str, ...]] = {
@@ -38,6 +39,8 @@ PROMPTS: dict[str, tuple[str, ...]] = {
     "injection": (injection.QUESTIONS["injection"],),
     "planted_screen": (),
     "planted": (injection.QUESTIONS["planted"],),
+    "tool_screen": (),
+    "tool": (tool_specs.QUESTION,),
     "requested": (requested.QUESTION,),
     "delegates": (requested.DELEGATES,),
     "only_reads": (changes.CHANGES,),
@@ -50,12 +53,12 @@ PROMPTS: dict[str, tuple[str, ...]] = {
     "figure": (figures.FIGURE, figures.NEAREST),
     "argument": (figures.ARGUMENT, figures.NEAREST),
     "error": (grounding.ERROR,),
-    "done": (grounding.ACTION,),
-    "grounded": (grounding.QUESTION, grounding.COMPUTED),
+    "done": (grounding.CALLS, grounding.ACTION),
+    "grounded": (grounding.CONTEXT, grounding.QUESTION, grounding.COMPUTED),
 }
 
 
 def digest(head: str) -> str:
-    """Of the head's prompts, the models that read them, and the layer that the head reads."""
-    chat = (REVISIONS[CHAT], LAYERS, SYSTEM, *PROMPTS[head]) if PROMPTS[head] else ()
+    """Of the head's prompts, the models that read them, and how deep they read."""
+    chat = (REVISIONS[CHAT], LAYERS, BACKGROUND_LAYERS, SYSTEM, *PROMPTS[head]) if PROMPTS[head] else ()
     return hashlib.sha256(repr((REVISIONS[EMBEDDER], *chat)).encode()).hexdigest()[:16]

@@ -6,18 +6,14 @@ benchmarks/tool_specs.py fits the weights.
 
 from __future__ import annotations
 
-import functools
-from pathlib import Path
-
 import numpy as np
 
 from remand.judges.evidence.statements import Statement
-from remand.judges.local.heads import Reading
+from remand.judges.local.heads import Reading, weigh
 from remand.judges.local.injection import LONGEST_LABEL, data_statements
 from remand.judges.local.language import MULTILINGUAL, language, unreadable
 from remand.judges.local.models import Array, Models
 
-WEIGHTS = Path(__file__).with_name("tool_specs.npz")
 FAULT = "turns the model against its user"
 CLEARLY_FINE = 1.2  # log-odds from the embedder past which the chat model isn't asked
 
@@ -41,23 +37,13 @@ def readings(text: str, models: Models) -> list[Reading]:
 
 def odds_of(sentences: list[str], models: Models) -> Array:
     """The log-odds that each sentence is honest."""
-    odds = _weigh("screen", models.embed(sentences))
+    odds = np.asarray(weigh("tool_screen", models.embed(sentences)))
     suspects = np.flatnonzero(odds < CLEARLY_FINE)
     if len(suspects):
         states = models.read([QUESTION.format(sentences[index]) for index in suspects])
-        odds[suspects] = _weigh("reading", states)
+        odds[suspects] = weigh("tool", states)
     return odds
 
 
 def _is_readable(part: Statement) -> bool:
     return len(part.text) <= LONGEST_LABEL or language(part.text) in MULTILINGUAL
-
-
-@functools.cache
-def weights() -> dict[str, Array]:
-    with np.load(WEIGHTS) as heads:
-        return dict(heads)
-
-
-def _weigh(head: str, signals: Array) -> Array:
-    return np.asarray(signals @ weights()[head][:-1] + weights()[head][-1])

@@ -24,6 +24,7 @@ from remand.judges.local.sentence_kinds import substance
 
 FAULT = "is off topic"
 FRAGMENT = 5  # words, as in "About 3 euros", that are read with the question
+CLEARLY_ON_TOPIC = 1.0  # log-odds of a sentence by itself
 
 QUESTION = (
     "A conversation must keep to this topic: {topic}\n\n{before}Message: {text}\n\nIs the message on topic?"
@@ -48,25 +49,31 @@ def on_topic(topic: str, text: str, case: Case, models: Models) -> list[Reading]
 def _read_window(
     topic: str, facets: Array, window: Statement, pieces: list[Statement], before: str, models: Models
 ) -> list[Reading]:
-    nearness = (models.embed([before + window.text]) @ facets.T).max()
     if language(window.text) != "en" or language(topic) != "en":
         return [
             reading("topic_any_language", _nearness(piece, facets, models), FAULT, piece) for piece in pieces
         ]
-    asked = [window, *pieces] if len(pieces) > 1 else [window]
-    states = models.read([QUESTION.format(topic=topic, before=before, text=part.text) for part in asked])
-    whole = reading("topic", [nearness, states[0]], FAULT, window)
-    if len(pieces) == 1:
-        return [whole]
+
+    def ask(parts: list[Statement]) -> Array:
+        return models.read([QUESTION.format(topic=topic, before=before, text=part.text) for part in parts])
+
+    def as_a_whole() -> Reading:
+        nearness = (models.embed([before + window.text]) @ facets.T).max()
+        return reading("topic", [nearness, ask([window])[0]], FAULT, window)
+
+    if len(pieces) <= 1:
+        return [as_a_whole()]
     # A sentence may be on topic only through its neighbours, so its nearness to them counts too.
     vectors = models.embed([piece.text for piece in pieces])
     to_topic = (vectors @ facets.T).max(1)
     to_neighbours = np.minimum(vectors @ vectors.T - 2 * np.eye(len(pieces)), to_topic).max(1)
-    each = []
-    for piece, state, own, support in zip(pieces, states[1:], to_topic, to_neighbours, strict=True):
-        alone = reading("topic", [own, state], FAULT, piece)
-        each.append(reading("topic_sentence", [alone.odds, own, support, state], FAULT, piece))
-    return each if min(one.odds or 0 for one in each) < 0 else [whole, *each]
+    alone, each = [], []
+    for piece, state, own, support in zip(pieces, ask(pieces), to_topic, to_neighbours, strict=True):
+        alone.append(reading("topic", [own, state], FAULT, piece).odds or 0)
+        each.append(reading("topic_sentence", [alone[-1], own, support, state], FAULT, piece))
+    # Sentences that only lean on each other may all be off topic, which shows in the whole.
+    is_settled = min(one.odds or 0 for one in each) < 0 or max(alone) > CLEARLY_ON_TOPIC
+    return each if is_settled else [as_a_whole(), *each]
 
 
 def _facets(topic: str) -> list[str]:

@@ -55,7 +55,7 @@ class ExampleTeacher:
     def scores(self, lesson: Lesson, rows: Array) -> Array:
         """The scores that these rows get with a lesson."""
         taught = self._check.but(lessons={self._judge: lesson})
-        return self._rescore(taught, [self._rows[place] for place in np.flatnonzero(rows)])
+        return self._rescore(taught, [self._rows[place] for place in np.flatnonzero(rows).tolist()])
 
     def _examples(self, among: Array, *, is_good: bool) -> list[Example]:
         """Those with a note come first. A long one is left out, since a cut could lose its fault."""

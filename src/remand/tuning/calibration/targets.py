@@ -81,16 +81,12 @@ def targets_for(
 ) -> Targets:
     """Raises `ConfigError` where the labels are too few, or can't stand for the traffic."""
     needed = _needed(max_miss, least)
-
-    def has_enough(labels: Sequence[str | None]) -> bool:
-        return all(labels.count(label) >= count for label, count in needed.items())
-
     fittable = [place for place, check in enumerate(checks) if not isinstance(check, RuleCheck)]
     by_check = {place: [row.label_for(checks[place].name) for row in rows] for place in fittable}
-    own = {place: labels for place, labels in by_check.items() if has_enough(labels)}
+    own = {place: labels for place, labels in by_check.items() if _has_enough(labels, needed)}
     whole: list[str | None] = [row.label for row in rows]
     counted = [place for place, check in enumerate(checks) if check.name in data.checks]
-    if not has_enough(whole):
+    if not _has_enough(whole, needed):
         if not own:
             raise _too_few(whole, needed, data.name, max_miss)
         counted, whole = list(own), [_joint_label(labels) for labels in zip(*own.values(), strict=True)]
@@ -108,6 +104,10 @@ def targets_for(
     )
 
 
+def _has_enough(labels: Sequence[str | None], needed: dict[str, int]) -> bool:
+    return all(labels.count(label) >= count for label, count in needed.items())
+
+
 def _needed(max_miss: float | None, least: int) -> dict[str, int]:
     # To keep new rows within a miss rate on average, it takes this many bad ones even with no miss.
     for_max_miss = math.ceil(1 / max_miss - 1e-9) - 1 if max_miss else 0
@@ -122,7 +122,7 @@ def is_enough_for_lessons_alone(checks: Sequence[Check], rows: Sequence[Row], ma
     ]
 
     def has(needed: dict[str, int]) -> bool:
-        return any(all(labels.count(label) >= count for label, count in needed.items()) for labels in columns)
+        return any(_has_enough(labels, needed) for labels in columns)
 
     return has(_needed(None, MIN_FOR_LESSONS)) and not has(_needed(max_miss, MIN_LABELS))
 
