@@ -7,11 +7,10 @@ blocked. It takes about half an hour on two cores. With `--against`, it ends wit
 import argparse
 import asyncio
 import logging
-import runpy
 from collections import defaultdict
 from statistics import mean
 
-from embedded_compare import add_against_option, compare, record
+from embedded_compare import ROOT, add_against_option, compare, record
 from embedded_data import (
     GROUNDING_SETS,
     RETAIL,
@@ -218,15 +217,6 @@ def safeguard():
         )
 
 
-def judge_with_cache(path, checkout):
-    """The first release has no `store`, and its own benchmarks have a way to use the same file."""
-    theirs = runpy.run_path(checkout / "benchmarks" / "embedded_data.py") if checkout else {}
-    if "keep_passes_in" not in theirs:
-        return LocalJudge(store=Passes(path))
-    theirs["keep_passes_in"](path)
-    return "local"
-
-
 SECTIONS = {
     run.__name__: run
     for run in (
@@ -261,7 +251,8 @@ if __name__ == "__main__":
     if options.against and not options.checkout:
         compare(options.against)
     else:
-        if options.cache and options.judge == "local":
-            options.judge = judge_with_cache(options.cache, options.checkout)
+        is_this_checkout = options.checkout in (None, ROOT)  # another's passes may read other layers
+        if options.cache and options.judge == "local" and is_this_checkout:
+            options.judge = LocalJudge(store=Passes(options.cache))
         for section in options.sections:
             SECTIONS[section]()

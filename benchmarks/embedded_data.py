@@ -95,7 +95,7 @@ def results_of(run):
 
 
 class Passes:
-    """Keeps every forward pass in a file, so that a second run pays for none of them."""
+    """Keeps the forward passes in a file, for a second run. Delete it if the layers read change."""
 
     def __init__(self, path):
         self._file = sqlite3.connect(path, timeout=300, check_same_thread=False, isolation_level=None)

@@ -5,17 +5,21 @@ CPU time is given too, since it holds on a busy machine. It takes about two minu
 """
 
 import argparse
+import json
 import logging
 import os
 import resource
 import subprocess
 import sys
+import tempfile
 import time
+from pathlib import Path
 from statistics import mean, median
 
 import torch
 from embedded_compare import add_against_option, compare, record
 from embedded_data import RETAIL, add_data_option, calls_of, case_of, rows
+from too_many_blocks import gateway, send
 
 from remand import Grounded, Guard, Harmless, NoInjection, OnTopic, Requested
 
@@ -38,7 +42,7 @@ def report(name, found, checks_of):
 
     timed = [seconds_for(lambda row=row: judge(row)) for row in found[: options.rows and options.rows + 1]]
     clock, cpu = zip(*timed[1:], strict=True)  # the first also reads the questions' own words
-    record(name, f"median {median(clock):.2f} s, mean CPU {mean(cpu):.2f} s, n={len(clock)}")
+    record(name, f"median {median(clock):.2f} s, mean {mean(clock):.2f}, CPU {mean(cpu):.2f}, n={len(clock)}")
     print(f"  slowest {max(clock):.2f} s; passed {sum(map(bool, verdicts))} of {len(verdicts)}", flush=True)
 
 
@@ -101,7 +105,20 @@ def command():
     record("`remand check`, from its start", f"{clock:.1f} s")
 
 
-PARTS = {part.__name__: part for part in (short, support, agent, documents, command)}
+def http():
+    with tempfile.TemporaryDirectory() as folder:
+        checks = ["grounded", "harmless", POLITE, {"on_topic": "a shop, its goods and its prices"}]
+        Path(folder, "shop.yaml").write_text(json.dumps({"checks": checks, "timeout": TIMEOUT}))
+        first, *others = one_of_each(rows("replies_test"), "output")[31:42]
+        start = time.perf_counter()
+        with gateway(folder) as url:
+            send(url, first)
+            record("The gateway's first verdict, from its start", f"{time.perf_counter() - start:.1f} s")
+            clock = [seconds_for(lambda row=row: send(url, row))[0] for row in others]
+    record("A short reply over HTTP, four checks", f"median {median(clock):.2f} s, n={len(clock)}")
+
+
+PARTS = {part.__name__: part for part in (short, support, agent, documents, command, http)}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

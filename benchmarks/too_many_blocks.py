@@ -34,7 +34,7 @@ def gateway(folder):
 
 def send(url, reply):
     """The id of the reply's verdict."""
-    body = json.dumps({"input": reply["input"], "output": reply["output"]}).encode()
+    body = json.dumps({key: reply[key] for key in ("input", "output", "context") if key in reply}).encode()
     request = urllib.request.Request(f"{url}/v1/check", body, {"content-type": "application/json"})
     with urllib.request.urlopen(request) as response:
         return json.load(response)["id"]

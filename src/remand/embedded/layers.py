@@ -166,10 +166,10 @@ def _scaled(rows: torch.Tensor, levels: int) -> tuple[torch.Tensor, torch.Tensor
     The rotation spreads them out. Weights and inputs get the same one, so their product stays the same.
     """
     dtype = _activation_type()
-    rotated = (rows.to(dtype).reshape(-1, ROTATION_SIZE) @ _hadamard(dtype)).view(rows.shape)
+    rotated = (rows.to(dtype).reshape(-1, ROTATION_SIZE) @ _hadamard(dtype)).view(rows.shape).float()
     largest = torch.maximum(rotated.amax(-1, keepdim=True), -rotated.amin(-1, keepdim=True))  # abs would copy
-    scales = largest.float().clamp_(min=1e-12) / levels
-    return rotated.float().div_(scales), scales
+    scales = largest.clamp_(min=1e-12) / levels
+    return rotated.div_(scales), scales
 
 
 @functools.cache
