@@ -25,13 +25,15 @@ class Prompt(NamedTuple):
     background: range = range(0)
 
 
-def last_states(network: Any, prompts: Sequence[Prompt], depth: int, background_depth: int) -> torch.Tensor:
-    """One row for each prompt, from a single pass through the first `depth` layers. The depths must not vary.
+def last_states(
+    network: Any, prompts: Sequence[Prompt], depth: int, background_depth: int = 0
+) -> torch.Tensor:
+    """One row for each prompt, from a single pass through the first `depth` layers.
 
     The prompts form a tree that branches where they differ. Each token of the tree is read once, and
     attends only to its own ancestors, so the result is the same as if each prompt were read alone.
     """
-    paths = [_digests(prompt) for prompt in prompts]
+    paths = [_digests(prompt, bytes([depth, background_depth])) for prompt in prompts]
     ends = {path[-1] for path in paths}
     cached: dict[bytes, torch.Tensor] = {}
     new: dict[bytes, Token] = {}
@@ -59,8 +61,9 @@ def last_states(network: Any, prompts: Sequence[Prompt], depth: int, background_
     return torch.Tensor(network.model.norm(states[[columns[path[-1]] - len(cached) for path in paths]]))
 
 
-def _digests(prompt: Prompt) -> list[bytes]:
-    digests = [b""]
+def _digests(prompt: Prompt, depths: bytes) -> list[bytes]:
+    """A token that was read to other depths has other keys and values, so the depths are in each digest."""
+    digests = [depths]
     for position, token in enumerate(prompt.tokens):
         step = token.to_bytes(4) + bytes([position in prompt.background])
         digests.append(hashlib.blake2b(digests[-1] + step, digest_size=16).digest())

@@ -151,7 +151,7 @@ def _read_group(claims: list[Statement], in_reply: int, facts: Facts, models: Mo
     # An agent rightly says much that no record spells out, and each further claim may raise a false alarm.
     setting = [any(chunk.origin == "result" for chunk in evidence.chunks), math.log(in_reply)]
     readings = []
-    for claim, own, state in zip(claims, computed, models.read(prompts), strict=True):
+    for claim, own, state in zip(claims, computed, models.read_against(prompts), strict=True):
         prices = price_match(claim.text, case.question, in_whole_units(premise))
         signals = [setting, bool(own), prices, _novelty(claim.text, evidence), state]
         found = reading("grounded", signals, FAULT, claim)
@@ -230,7 +230,7 @@ def read_actions(claims: list[Statement], facts: Facts, models: Models) -> list[
     for group in _in_groups(claims):
         calls = calls_behind(group, case, evidence)
         prompts += [(calls, ACTION.format(claim.text)) for claim in group]
-    states = models.read(prompts)
+    states = models.read_against(prompts)
     just_failed = _has_failed(facts.last_call, models)
     # A tool's name mostly starts with its verb, and a true claim mostly repeats that verb.
     names = [call.name for message in case.messages for call in message.tool_calls]

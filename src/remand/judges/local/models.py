@@ -19,9 +19,10 @@ Array: TypeAlias = "np.ndarray[Any, Any]"
 Item: TypeAlias = "str | tuple[str, str]"
 
 REMEMBERED = 4096  # results; topics, tool results and a stream's sentences come up again and again
-# A probe on layer 20 of the 40 answers a yes-or-no question as well as one on a later layer; on 16 it can't.
-LAYERS = 20
-BACKGROUND_LAYERS = 13  # for evidence, which the question only looks things up in; 8 are too few
+LAYERS = 24  # of the 40; on earlier ones, questions about criteria and topics get more wrong answers
+# Whether a claim follows from evidence is settled sooner, and the evidence is only looked up in.
+CLAIM_LAYERS = 20
+EVIDENCE_LAYERS = 13
 SYSTEM = "You are a careful judge. Answer Yes or No."
 
 
@@ -31,6 +32,7 @@ class Pass:
 
     model: str
     compute: Callable[[Weights, list[Any]], tuple[Any, Any]]
+    is_padded: bool = True  # a batch is as long as its longest item
 
     def __call__(self, items: list[Item]) -> list[Array]:
         """The rows, each with its number of tokens at the end."""
@@ -61,12 +63,13 @@ class Models:
         """Unit vectors that lie close for like meanings, across languages."""
         return self.run(Pass(EMBEDDER, _embeddings), texts)
 
-    def read(self, prompts: Sequence[Item]) -> Array:
-        """The chat model's hidden state as it is about to answer each yes-or-no question.
+    def read(self, prompts: Sequence[str]) -> Array:
+        """The chat model's hidden state as it is about to answer each yes-or-no question."""
+        return self.run(Pass(CHAT, _hidden_states, is_padded=False), prompts)
 
-        A pair is evidence and then a question about it. The evidence is read through fewer layers.
-        """
-        return self.run(Pass(CHAT, _hidden_states), prompts)
+    def read_against(self, pairs: Sequence[tuple[str, str]]) -> Array:
+        """As `read`, through fewer layers. Each pair is evidence and then a question about it."""
+        return self.run(Pass(CHAT, _states_after_evidence, is_padded=False), pairs)
 
     def classify(self, model: str, items: Sequence[Item]) -> Array:
         """A classifier's logits."""
@@ -82,9 +85,9 @@ class Models:
         known = {item: self._recall(forward, item) for item in items}
         new = [item for item, row in known.items() if row is None]
         texts = ["".join(item) for item in new]
-        is_padded = forward.compute is not _hidden_states
-        sizes = map(len, texts) if is_padded else _sizes_after_shared_prefix(texts)
-        for item, row in zip(new, self.caller.map(forward, new, sizes, is_padded=is_padded), strict=True):
+        sizes = map(len, texts) if forward.is_padded else _sizes_after_shared_prefix(texts)
+        computed = self.caller.map(forward, new, sizes, is_padded=forward.is_padded)
+        for item, row in zip(new, computed, strict=True):
             known[item] = row
             self._remember(forward, item, row)
         rows = np.array([known[item] for item in items])
@@ -139,18 +142,24 @@ def _logits(weights: Weights, items: list[Item]) -> tuple[Any, Any]:
     return weights.network(**batch).logits, lengths
 
 
-def _hidden_states(weights: Weights, items: list[Item]) -> tuple[Any, Any]:
+def _hidden_states(weights: Weights, questions: list[str]) -> tuple[Any, Any]:
+    from remand.embedded.hidden_states import Prompt, last_states
+
+    asked = [chat_tokens(weights, question, SYSTEM) for question in questions]
+    prompts = [Prompt(tokens[: token_limit(weights)]) for tokens in asked]
+    return last_states(weights.network, prompts, LAYERS), [len(tokens) for tokens in asked]
+
+
+def _states_after_evidence(weights: Weights, pairs: list[tuple[str, str]]) -> tuple[Any, Any]:
     from remand.embedded.hidden_states import Prompt, last_states
 
     prompts, lengths = [], []
-    for item in items:
-        tokens = chat_tokens(weights, "".join(item), SYSTEM)
-        background = range(0)
-        if not isinstance(item, str):
-            background = range(_end_of("", tokens, weights), _end_of(item[0], tokens, weights))
+    for evidence, question in pairs:
+        tokens = chat_tokens(weights, evidence + question, SYSTEM)
+        background = range(_end_of("", tokens, weights), _end_of(evidence, tokens, weights))
         prompts.append(Prompt(tokens[: token_limit(weights)], background))
         lengths.append(len(tokens))
-    return last_states(weights.network, prompts, LAYERS, BACKGROUND_LAYERS), lengths
+    return last_states(weights.network, prompts, CLAIM_LAYERS, EVIDENCE_LAYERS), lengths
 
 
 def _end_of(opening: str, tokens: list[int], weights: Weights) -> int:

@@ -20,7 +20,7 @@ from remand.judges.local import (
     tool_specs,
     topic,
 )
-from remand.judges.local.models import BACKGROUND_LAYERS, LAYERS, SYSTEM
+from remand.judges.local.models import CLAIM_LAYERS, EVIDENCE_LAYERS, LAYERS, SYSTEM
 
 # A head with no prompt reads an embedding.
 PROMPTS: dict[str, tuple[str, ...]] = {
@@ -56,9 +56,11 @@ PROMPTS: dict[str, tuple[str, ...]] = {
     "done": (grounding.CALLS, grounding.ACTION),
     "grounded": (grounding.CONTEXT, grounding.QUESTION, grounding.COMPUTED),
 }
+READ_AGAINST_EVIDENCE = ("done", "grounded")
 
 
 def digest(head: str) -> str:
     """Of the head's prompts, the models that read them, and how deep they read."""
-    chat = (REVISIONS[CHAT], LAYERS, BACKGROUND_LAYERS, SYSTEM, *PROMPTS[head]) if PROMPTS[head] else ()
+    depths = (CLAIM_LAYERS, EVIDENCE_LAYERS) if head in READ_AGAINST_EVIDENCE else (LAYERS,)
+    chat = (REVISIONS[CHAT], *depths, SYSTEM, *PROMPTS[head]) if PROMPTS[head] else ()
     return hashlib.sha256(repr((REVISIONS[EMBEDDER], *chat)).encode()).hexdigest()[:16]
