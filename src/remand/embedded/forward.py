@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 import torch
-from transformers.models.granite.modeling_granite import rotate_half
 
 # Tokens that are taken at a time on a CPU, so that what they make stays in its cache.
 ATTENTION_BLOCK = 32
@@ -61,9 +60,10 @@ def _in_heads(rows: torch.Tensor, attention: Any) -> torch.Tensor:
     return rows.view(len(rows), -1, attention.head_dim)
 
 
-def _rotated(heads: torch.Tensor, rotation: torch.Tensor) -> Any:
+def _rotated(heads: torch.Tensor, rotation: torch.Tensor) -> torch.Tensor:
     cosine, sine = rotation
-    return heads * cosine + rotate_half(heads) * sine
+    first, second = heads.chunk(2, dim=-1)
+    return heads * cosine + torch.cat([-second, first], dim=-1) * sine
 
 
 def _attend(
