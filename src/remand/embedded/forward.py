@@ -61,7 +61,7 @@ def _in_heads(rows: torch.Tensor, attention: Any) -> torch.Tensor:
 
 
 def _rotated(heads: torch.Tensor, rotation: torch.Tensor) -> torch.Tensor:
-    cosine, sine = rotation
+    cosine, sine = rotation[0], rotation[1]
     first, second = heads.chunk(2, dim=-1)
     return heads * cosine + torch.cat([-second, first], dim=-1) * sine
 
