@@ -174,7 +174,9 @@ def test_bedrock_calls_with_no_reply_to_judge():
     assert row.case.text == "Two euros."
 
 
-@pytest.mark.parametrize("content", [b'{"output": "a"}', gzip.compress(b'{"output": "a"}\n' * 99)[:-12]])
+@pytest.mark.parametrize(
+    "content", [b'{"output": "a"}', gzip.compress(b'{"output": "a"}\n' * 99)[:-12]], ids=["plain", "cut"]
+)
 def test_a_damaged_gzip_file_is_named(tmp_path, content):
     (tmp_path / "a.jsonl.gz").write_bytes(content)
     with pytest.raises(ConfigError, match="not gzipped, or is damaged or cut short"):
