@@ -191,9 +191,13 @@ def test_a_refused_setting_is_dropped_and_remembered(server, judge, message, gon
 
 
 def test_a_cap_above_the_models_own_is_lowered(server):
-    server.queue = [error(400, "The maximum tokens you requested exceeds the model limit of 2048.")]
-    assert Guard([TOPIC], NOVA).check("Figs")
-    assert server.requests[1].body["inferenceConfig"]["maxTokens"] == 1024
+    def cap(request):
+        return request.body["inferenceConfig"]["maxTokens"]
+
+    refusal = error(400, "The maximum tokens you requested exceeds the model limit of 2048.")
+    server.answer = lambda request: refusal if cap(request) > 2048 else scores(request)
+    assert Guard([TOPIC], LLMJudge(NOVA, max_tokens=4096)).check("Figs")
+    assert [cap(request) for request in server.requests] == [4096, 1024]
 
 
 def test_an_arn_is_sent_whole_and_signed(server):
