@@ -3,9 +3,11 @@
     python benchmarks/lessons.py [SET ...] [--labels 100] [--draws 5] [--judge local]
 
 Each draw calibrates on some groups of a set, and measures on the rest. An error is 1 - balanced accuracy.
+With --guidance, an LLM judge also writes guidance from its mistakes, as the alternative to examples.
 """
 
 import argparse
+import asyncio
 import logging
 import random
 import statistics
@@ -14,8 +16,14 @@ from pathlib import Path
 
 from lessons_data import SETS
 
-from remand import Guard
+from remand import Budget, Criterion, Guard
+from remand.providers.base import Prompt, model_named
 from remand.tuning import calibrate, evaluate
+
+GUIDE = (
+    "A judge applied a criterion to these replies, and its owner disagreed each time. In two short "
+    "sentences, tell the judge which replies pass and which fail. Quote no reply."
+)
 
 
 def split(rows, labels, seed):
@@ -38,6 +46,26 @@ def errors(guard, labelled, new, cache):
     return (*found, taught.checker.lessons is not None)
 
 
+def with_guidance(check, judge, labelled, cache):
+    """A guard whose criterion ends in what the judge's own model makes of up to eight of its mistakes."""
+    judged = evaluate(Guard(check, judge, timeout=600), labelled, cache=cache, concurrency=1).judged
+    wrong = [each for each in judged if bool(each.verdict) != (each.row.label == "pass")]
+    shown = [f"Criterion: {check.text}"]
+    for label in ("pass", "fail"):
+        cases = [each.case for each in wrong if each.row.label == label][:4]
+        shown += [f"User: {case.question}\nReply: {case.text}\nThe owner says: {label}" for case in cases]
+    prompt = Prompt(GUIDE, "\n\n".join(shown), max_tokens=120, temperature=0)
+    guidance = asyncio.run(model_named(judge).complete(prompt, Budget(600))).text.strip()
+    return Guard(Criterion(f"{check.text}. {guidance}"), judge, timeout=600)
+
+
+def error_with_guidance(check, judge, labelled, new, cache):
+    limits = {"cache": cache, "concurrency": 1}
+    guided = with_guidance(check, judge, labelled, cache)
+    fitted = calibrate(guided, labelled, lessons=False, **limits).guard
+    return 1 - evaluate(fitted, new, **limits).balanced_accuracy
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("sets", nargs="*", default=list(SETS))
@@ -45,6 +73,7 @@ def main():
     parser.add_argument("--rows", type=int, help="use only this many rows of each set")
     parser.add_argument("--draws", type=int, default=5)
     parser.add_argument("--judge", default="local")
+    parser.add_argument("--guidance", action="store_true")
     options = parser.parse_args()
     logging.getLogger("remand").setLevel(logging.ERROR)
 
@@ -54,10 +83,16 @@ def main():
         guard = Guard(check, options.judge, timeout=600)
         splits = [split(rows[: options.rows], options.labels, seed) for seed in range(options.draws)]
         with tempfile.TemporaryDirectory() as folder:
-            draws = [errors(guard, *each, Path(folder, "scores")) for each in splits]
+            cache = Path(folder, "scores")
+            draws = [errors(guard, *each, cache) for each in splits]
+            guided = [
+                error_with_guidance(check, options.judge, *each, cache) for each in splits if options.guidance
+            ]
         before, fitted, taught, kept = map(statistics.mean, zip(*draws, strict=True))
         figures = f"{before:10.3f}{fitted:11.3f}{taught:9.3f}{1 - taught / before:7.0%}"
         print(f"{name:12}{len(splits[0][1]):9}{figures}  {kept:.0%}", flush=True)
+        if guided:
+            print(f"{'':12}with guidance and a fitted threshold: {statistics.mean(guided):.3f}", flush=True)
 
 
 if __name__ == "__main__":
