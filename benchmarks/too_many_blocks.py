@@ -42,7 +42,7 @@ def send(url, reply):
 
 def label(page, url, labels, count):
     """Press a key for up to `count` verdicts of the review queue."""
-    stage = page.locator(".review[aria-busy=false]")
+    stage = page.locator(".review:not([aria-busy=true])")
     for done in range(count):
         if done % 50 == 0:
             page.goto("about:blank")
