@@ -160,6 +160,8 @@ def test_the_embedded_judge_learns_what_a_built_in_check_should_allow():
     after = evaluate(calibrate(guard, good[:5] + bad[:5]).guard, good[5:] + bad[5:])
     assert (before.false_blocks, after.false_blocks, after.misses) == (2, 0, 0)
     loose, strict = (
-        calibrate(guard, good + bad, max_miss=rate).thresholds["on_topic"] for rate in (0.2, 0.001)
+        calibrate(guard, good + bad, max_miss=rate).thresholds["on_topic"] for rate in (0.3, 0.05)
     )
     assert loose < strict
+    with pytest.raises(ConfigError, match=r"no lesson helped.*label 8 more `pass` and 992 more `fail`"):
+        calibrate(guard, good + bad, max_miss=0.001)  # only a threshold that blocks every row would do

@@ -44,7 +44,7 @@ class Correction(_Data):
 
     bias: FiniteFloat
     slope: FiniteFloat  # on the judge's own log-odds
-    weights: dict[str, list[FiniteFloat]]  # on the signals of each of its heads, and last a constant
+    weights: dict[str, list[FiniteFloat]]  # for each head: on its signals, the part's embedding, and 1
 
 
 class Lesson(_Data):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from remand.case import Case, Part
 from remand.checks.base import Question
@@ -35,6 +35,9 @@ from remand.judges.local import (
 from remand.judges.local.heads import CERTAIN, Reading, score
 from remand.judges.local.models import Models
 from remand.verdict import Finding
+
+if TYPE_CHECKING:
+    from remand.judges.lessons import Lesson
 
 MAX_JUDGED = 200_000  # characters that one check reads
 MAX_EVIDENCE = 2_000_000  # characters of context and history to look things up in
@@ -76,12 +79,10 @@ def finding(
     try:
         _refuse_unreadable(check, case)
         found = list(located_readings(model, check, case, models))
+        if lesson := check.lessons.get(identity):
+            found = _taught(found, lesson, models)
     except JudgeError as error:
         return check.undecided(error.cause, error.reason, judge)
-    if lesson := check.lessons.get(identity):
-        from remand.judges.local.lessons import corrected  # it needs pydantic, which is slow to import
-
-        found = [one._replace(reading=corrected(one.reading, lesson.correction)) for one in found]
     unread = [one for one in found if one.reading.odds is None]
     scored = [(score(one.reading.odds), one) for one in found if one.reading.odds is not None]
     scored.sort(key=lambda pair: pair[1].reading.odds or 0)
@@ -112,6 +113,19 @@ def located_readings(model: str | None, check: Question, case: Case, models: Mod
             for text in check.texts_of(case, part):
                 readings = _with_examples(model, check, part, text, case, models)
                 yield from (Located(reading, part, text) for reading in readings)
+
+
+def _taught(found: list[Located], lesson: Lesson, models: Models) -> list[Located]:
+    from remand.judges.local.lessons import (
+        corrected,
+        embeddings,
+    )  # it needs pydantic, which is slow to import
+
+    if lesson.correction is None:
+        return found
+    readings = [one.reading for one in found]
+    readings = corrected(readings, embeddings(readings, models), lesson.correction)
+    return [one._replace(reading=reading) for one, reading in zip(found, readings, strict=True)]
 
 
 def _with_examples(

@@ -1,8 +1,9 @@
-"""Teaching the embedded judge: a ridge regression on the signals that it computes anyway."""
+"""Teaching the embedded judge: a ridge regression on its signals, and on an embedding of each part."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,14 +15,25 @@ from remand.embedded.queue import Caller
 from remand.judges.lessons import Correction, Lesson
 from remand.judges.local import heads, scoring
 from remand.judges.local.heads import CERTAIN, Reading
-from remand.judges.local.lessons import bounded, corrected
+from remand.judges.local.lessons import bounded, corrected, embeddings
 from remand.judges.local.models import Models
 from remand.tuning.calibration.targets import Labels
 from remand.tuning.statistics import Array
 
-PENALTIES = np.logspace(-1, 1.5, 6)  # leave-one-out picks among them
+PENALTY = 1.0
+ROUNDS = 3
+PARTS = 8  # of one row that are fitted to, so that long rows cost no more
 TRUST = 0.5  # the weight of the judge's own log-odds before any label is seen
 DIGITS = 5
+
+
+class _Point(NamedTuple):
+    """A reading to fit to."""
+
+    reading: Reading
+    embedding: Array
+    target: float  # 1 in a good row, and -1 in a bad one
+    weight: float
 
 
 class CorrectionTeacher:
@@ -36,30 +48,28 @@ class CorrectionTeacher:
         sensitive: Sequence[SensitiveRule],
     ) -> None:
         self._judge, self._check, self._scores = judge, check, scores
-        pairs = zip(rows, scores, strict=True)
+        models, pairs = Models(Caller()), zip(rows, scores, strict=True)
         self._readings = [
-            _readings(check, row, sensitive) if np.isfinite(score) else [] for row, score in pairs
+            _readings(check, row, sensitive, models) if np.isfinite(score) else [] for row, score in pairs
         ]
+        self._embeddings = [embeddings(readings, models) for readings in self._readings]
 
     def lesson(self, labels: Labels) -> Lesson | None:
-        """Fit a lesson, with each row's label laid on its worst reading.
+        """Fit a lesson. Every part of a good row is good, but no label says which part of a bad row is bad.
 
-        Every reading of a good row must pass, so a second round adds those that the first made the worst.
+        So the first round lays it on all of them, and each later one on the part that came out worst.
         """
         weights = _balanced(labels)
-        chosen = {
-            place: [_worst(self._readings[place])]
-            for place in np.flatnonzero(weights).tolist()
-            if self._can_learn(place)
-        }
-        if len({labels.good[place] > 0 for place in chosen}) < 2:
+        places = [place for place in np.flatnonzero(weights).tolist() if self._worst_first(place, None)]
+        if len({labels.good[place] > 0 for place in places}) < 2:
             return None
-        first = _fit(chosen, labels, weights)
-        for place, readings in chosen.items():
-            worst = _worst(self._readings[place], first)
-            if labels.good[place] and worst is not readings[0]:
-                readings.append(worst)
-        correction = _fit(chosen, labels, weights)
+        correction = None
+        for _ in range(ROUNDS):
+            points = []
+            for place in places:
+                points += self._points(place, labels.good[place] > 0, weights[place], correction)
+            correction = _fit(points)
+        assert correction
         at_threshold = correction.bias + _odds_of(self._check.threshold or 0)
         correction = correction.model_copy(update={"bias": at_threshold})
         return Lesson(
@@ -70,21 +80,33 @@ class CorrectionTeacher:
         """The scores that these rows get with a lesson."""
         assert lesson.correction
         found = self._scores[rows]
-        for index, place in enumerate(np.flatnonzero(rows)):
-            odds = [corrected(reading, lesson.correction).odds for reading in self._readings[place]]
+        for index, place in enumerate(np.flatnonzero(rows).tolist()):
+            odds = [reading.odds for reading in self._corrected(place, lesson.correction)]
             if odds and None not in odds:
                 found[index] = heads.score(min(each or 0 for each in odds))
         return found
 
-    def _can_learn(self, place: int) -> bool:
-        return any(reading.signals is not None for reading in self._readings[place])
+    def _corrected(self, place: int, correction: Correction | None) -> list[Reading]:
+        readings = self._readings[place]
+        return corrected(readings, self._embeddings[place], correction) if correction else readings
+
+    def _worst_first(self, place: int, correction: Correction | None) -> list[int]:
+        """The places of a row's readings that have signals."""
+        readings = self._corrected(place, correction)
+        with_signals = [index for index, reading in enumerate(readings) if reading.signals is not None]
+        return sorted(with_signals, key=lambda index: readings[index].odds or 0)
+
+    def _points(self, place: int, is_good: bool, weight: float, so_far: Correction | None) -> list[_Point]:
+        chosen = self._worst_first(place, so_far)[: PARTS if is_good or so_far is None else 1]
+        readings, embedded = self._readings[place], self._embeddings[place]
+        target = 1.0 if is_good else -1.0
+        return [_Point(readings[index], embedded[index], target, weight / len(chosen)) for index in chosen]
 
 
-def _readings(check: Question, row: Row, sensitive: Sequence[SensitiveRule]) -> list[Reading]:
+def _readings(check: Question, row: Row, sensitive: Sequence[SensitiveRule], models: Models) -> list[Reading]:
     """What the judge reads in each turn of a row. Its models still recall most of what they just scored."""
     cases = (Mask(sensitive, turn.case).case for turn in row.turns())
     answerable = (case for case in cases if check.applies(case) and not check.unanswerable(case))
-    models = Models(Caller())
     return [one.reading for case in answerable for one in scoring.located_readings(None, check, case, models)]
 
 
@@ -94,33 +116,23 @@ def _odds_of(threshold: float) -> float:
     return float(odds[np.argmin([abs(heads.score(each) - threshold) for each in odds])])
 
 
-def _worst(readings: Sequence[Reading], correction: Correction | None = None) -> Reading:
-    """The lowest of the readings that have signals."""
-
-    def odds(reading: Reading) -> float:
-        return (corrected(reading, correction) if correction else reading).odds or 0
-
-    return min((reading for reading in readings if reading.signals is not None), key=odds)
-
-
 def _balanced(labels: Labels) -> Array:
     """Each row's weight, such that the two labels weigh the same and a row weighs 1 on average."""
     shares = labels.good / (labels.good.sum() or 1) + labels.bad / (labels.bad.sum() or 1)
     return np.asarray(shares * np.count_nonzero(shares) / 2)
 
 
-def _fit(chosen: dict[int, list[Reading]], labels: Labels, weights: Array) -> Correction:
+def _fit(points: Sequence[_Point]) -> Correction:
     """Regress what the judge's own odds leave unexplained, in units in which a label is 1 or -1."""
-    from sklearn.linear_model import RidgeCV
+    from sklearn.linear_model import Ridge
 
-    points = [(place, reading) for place, readings in chosen.items() for reading in readings]
-    own = np.array([bounded(reading.odds or 0) / CERTAIN for _, reading in points])
-    targets = np.array([1.0 if labels.good[place] else -1.0 for place, _ in points])
-    names = dict.fromkeys(reading.head for _, reading in points)
-    scalers = {head: _Scaler([one for _, one in points if one.head == head]) for head in names}
-    blocks = [scaler.columns([reading for _, reading in points]) for scaler in scalers.values()]
-    point_weights = [weights[place] / len(chosen[place]) for place, _ in points]
-    ridge = RidgeCV(PENALTIES).fit(np.column_stack([own, *blocks]), targets - TRUST * own, point_weights)
+    own = np.array([bounded(point.reading.odds or 0) / CERTAIN for point in points])
+    targets = np.array([point.target for point in points])
+    names = dict.fromkeys(point.reading.head for point in points)
+    scalers = {head: _Scaler([point for point in points if point.reading.head == head]) for head in names}
+    blocks = [scaler.columns(points) for scaler in scalers.values()]
+    weights = [point.weight for point in points]
+    ridge = Ridge(PENALTY).fit(np.column_stack([own, *blocks]), targets - TRUST * own, weights)
     ends = np.cumsum([1, *(block.shape[1] for block in blocks)])
     by_head = {
         head: scaler.on_raw_signals(CERTAIN * ridge.coef_[start:end])
@@ -132,21 +144,29 @@ def _fit(chosen: dict[int, list[Reading]], labels: Labels, weights: Array) -> Co
 
 
 class _Scaler:
-    """Centres one head's signals, and scales them so that a reading has about unit length."""
+    """Centres one head's signals and embeddings, and scales each of the two to about unit length."""
 
-    def __init__(self, readings: Sequence[Reading]) -> None:
-        signals = np.array([reading.signals for reading in readings], dtype=float)
-        self._head = readings[0].head
-        self._mean = signals.mean(axis=0)
-        # A signal that hardly varies in a few rows may vary much in new ones, so its spread has a floor.
-        spread = signals.std(axis=0)
-        self._scale = (spread + np.median(spread) + 1e-3) * np.sqrt(len(self._mean)) / 2
+    def __init__(self, points: Sequence[_Point]) -> None:
+        self._head = points[0].reading.head
+        signals = np.array([point.reading.signals for point in points], dtype=float)
+        embedded = np.array([point.embedding for point in points], dtype=float)
+        self._mean = np.hstack([signals.mean(axis=0), embedded.mean(axis=0)])
+        self._scale = np.hstack([_scale_of(signals), _scale_of(embedded)])
 
-    def columns(self, readings: Sequence[Reading]) -> Array:
-        """A line for each reading. Those of other heads have zeros."""
-        own = (each.signals if each.head == self._head else self._mean for each in readings)
-        return np.asarray((np.array(list(own)) - self._mean) / self._scale)
+    def columns(self, points: Sequence[_Point]) -> Array:
+        """A line for each point. Those of other heads have zeros."""
+        lines = np.zeros((len(points), len(self._mean)))
+        for line, (reading, embedding, *_) in zip(lines, points, strict=True):
+            if reading.head == self._head and reading.signals is not None:
+                line[:] = (np.hstack([reading.signals, embedding]) - self._mean) / self._scale
+        return lines
 
     def on_raw_signals(self, weights: Array) -> list[float]:
         raw = weights / self._scale
         return [float(f"{weight:.{DIGITS}g}") for weight in (*raw, -raw @ self._mean)]
+
+
+def _scale_of(columns: Array) -> Array:
+    # A signal that hardly varies in a few rows may vary much in new ones, so its spread has a floor.
+    spread = columns.std(axis=0)
+    return np.asarray((spread + np.median(spread) + 1e-3) * np.sqrt(len(spread)) / 2)

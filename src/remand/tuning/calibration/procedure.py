@@ -18,7 +18,7 @@ from remand.judges.apprentice import Apprentice
 from remand.judges.base import members
 from remand.judges.cascade import Cascade
 from remand.judges.lessons import Lessons, row_key
-from remand.tuning.labels import read_labelled
+from remand.tuning.labels import LabelledData, read_labelled
 from remand.tuning.metrics import Metrics
 from remand.tuning.wording import counted, listed, percent
 from remand.verdict import Usage
@@ -108,16 +108,23 @@ def calibrate(
     def search_in(scores: Array) -> Search:
         return Search(guard.judge, scores, start, targets, aim[0])
 
+    teaching = Teaching(guard, targets, scores, targets.folds(FOLDS), limits, progress)
+
+    def bounded(scores: Array, miss_rate: float) -> Settings:
+        return Settings(teaching.thresholds_within(miss_rate, scores), start.band)
+
     def accuracy_of(scores: Array) -> float:
-        """The better of fitted thresholds and the present ones, since calibration keeps the better."""
+        """Without a miss rate to keep to, calibration takes the better of fitted and present thresholds."""
         search = search_in(scores)
-        present = targets.measure(search.margins(start))
-        fitted = _cross_validated(search, targets, bands) if fits_settings else present
-        return max(metrics.balanced_accuracy or 0 for metrics in (present, fitted))
+        choices = [] if max_miss else [targets.measure(search.margins(start))]
+        if fits_settings:
+            choices.append(_cross_validated(search, targets, bands))
+        elif max_miss:
+            choices.append(targets.measure(search.margins(bounded(scores, max_miss))))
+        return max(metrics.balanced_accuracy or 0 for metrics in choices)
 
     before = targets.measure(search_in(scores).margins(start))
-    teaching = Teaching(guard, targets, scores, targets.folds(FOLDS), accuracy_of, limits, progress)
-    kept, trials = teaching.run() if lessons else ([], [])
+    kept, trials = teaching.run(accuracy_of) if lessons else ([], [])
     search = search_in(teaching.scores)
     fitted = start
     unfitted = after = targets.measure(search.margins(start))
@@ -127,8 +134,8 @@ def calibrate(
         _refuse_if_out_of_reach(search, fitted, checks)
     elif max_miss:
         if not kept:
-            targets_for(guard.checks, rows, labelled, max_miss)  # it says how many more rows to label
-        fitted = Settings(teaching.thresholds_within(max_miss, kept), start.band)
+            _ask_for_more_labels(guard, rows, labelled, max_miss)
+        fitted = bounded(teaching.scores, max_miss)
         after = targets.measure(search.margins(fitted))
         notes.append(
             "The bad rows are too few to show that miss rate, so it is worked out from their spread."
@@ -168,6 +175,15 @@ def _check_aim(guard: Guard, max_miss: float | None) -> None:
         raise ConfigError(
             "there is no threshold to fit: the policy has only rules, which pass or fail outright"
         )
+
+
+def _ask_for_more_labels(guard: Guard, rows: Sequence[Row], labelled: LabelledData, max_miss: float) -> None:
+    from remand.tuning.calibration.targets import targets_for
+
+    try:
+        targets_for(guard.checks, rows, labelled, max_miss)
+    except ConfigError as error:
+        raise ConfigError(f"no lesson helped at that miss rate, and a threshold alone has {error}") from None
 
 
 def _cross_validated(search: Search, targets: Targets, bands: Sequence[float]) -> Metrics:

@@ -18,7 +18,7 @@ from remand.judges.lessons import Lesson, judge_key
 from remand.judges.llm import LLMJudge
 from remand.tuning.calibration.examples import ExampleTeacher
 from remand.tuning.calibration.scores import gather_scores, scoring_judges
-from remand.tuning.calibration.targets import Labels, Targets
+from remand.tuning.calibration.targets import MIN_FOR_LESSONS, Labels, Targets
 from remand.tuning.statistics import Array
 
 LEAST_GAIN = 0.02  # in balanced accuracy; less is mostly chance
@@ -59,13 +59,16 @@ class Teaching:
     targets: Targets
     scores: Array
     folds: Sequence[Array]
-    accuracy_of: Callable[[Array], float]  # of some scores, with thresholds fitted and cross-validated
     limits: Limits
     progress: Progress
 
-    def run(self) -> tuple[list[Lesson], list[Trial]]:
+    def __post_init__(self) -> None:
+        self._untaught = self.scores
+
+    def run(self, accuracy_of: Callable[[Array], float]) -> tuple[list[Lesson], list[Trial]]:
+        """`accuracy_of` measures some scores at the thresholds that calibration would give them."""
         lessons, trials = [], []
-        best = self.accuracy_of(self.scores)
+        best = accuracy_of(self.scores)
         for position, judge in enumerate(scoring_judges(self.guard.judge) if self.guard.judge else ()):
             for index, place in enumerate(self.targets.checks):
                 check, labels = self.guard.checks[place], self._labels_for(index)
@@ -76,7 +79,7 @@ class Teaching:
                 for held_out in self.folds:
                     if partial_lesson := teacher.lesson(labels.within(~held_out)):
                         taught[position, index, held_out] = teacher.scores(partial_lesson, held_out)
-                accuracy = self.accuracy_of(taught)
+                accuracy = accuracy_of(taught)
                 is_kept = accuracy >= min(best + LEAST_GAIN, 1)
                 trials.append(Trial(check.name, judge.name, best, accuracy, is_kept))
                 if is_kept:
@@ -84,20 +87,19 @@ class Teaching:
                     self.scores, best = taught, accuracy
         return lessons, trials
 
-    def thresholds_within(self, max_miss: float, lessons: Sequence[Lesson]) -> tuple[float, ...]:
+    def thresholds_within(self, max_miss: float, scores: Array) -> tuple[float, ...]:
         """For each taught check, the threshold that a new bad row reaches with this probability.
 
         A few bad rows can't show a rare miss, so this is a normal prediction bound on their log-odds.
         """
         from scipy import special, stats
 
-        taught, thresholds = {lesson.check for lesson in lessons}, []
+        thresholds = []
         for index, place in enumerate(self.targets.checks):
-            check, scores = self.guard.checks[place], self.scores[-1, index]
-            odds = special.logit(
-                (scores[(self._labels_for(index).bad > 0) & np.isfinite(scores)] + 0.5) / 101
-            )
-            if check.name not in taught or len(odds) < 2:
+            check, own = self.guard.checks[place], scores[-1, index]
+            odds = special.logit((own[(self._labels_for(index).bad > 0) & np.isfinite(own)] + 0.5) / 101)
+            is_taught = not np.array_equal(own, self._untaught[-1, index], equal_nan=True)
+            if not is_taught or len(odds) < MIN_FOR_LESSONS:
                 thresholds.append(check.threshold or 0)
                 continue
             margin = stats.t.isf(max_miss, len(odds) - 1) * odds.std(ddof=1) * math.sqrt(1 + 1 / len(odds))
