@@ -12,6 +12,7 @@ import logging
 import random
 import statistics
 import tempfile
+import time
 from pathlib import Path
 
 from lessons_data import SETS
@@ -66,6 +67,18 @@ def error_with_guidance(check, judge, labelled, new, cache):
     return 1 - evaluate(fitted, new, **limits).balanced_accuracy
 
 
+def time_added(guard, labelled, new):
+    """The second verdict on a row recalls the first one's passes, so it takes only what the lesson adds."""
+    taught, seconds = calibrate(guard, labelled, concurrency=1).guard, [0, 0]
+    assert taught.checker.lessons, "no lesson was kept"
+    for row in new:
+        for place, each in enumerate((guard, taught)):
+            start = time.perf_counter()
+            each.check(row["output"], input=row.get("input", ""))
+            seconds[place] += time.perf_counter() - start
+    return seconds[1] / seconds[0]
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("sets", nargs="*", default=list(SETS))
@@ -74,6 +87,7 @@ def main():
     parser.add_argument("--draws", type=int, default=5)
     parser.add_argument("--judge", default="local")
     parser.add_argument("--guidance", action="store_true")
+    parser.add_argument("--time", action="store_true", help="what a lesson adds to the embedded judge's time")
     options = parser.parse_args()
     logging.getLogger("remand").setLevel(logging.ERROR)
 
@@ -82,6 +96,9 @@ def main():
         check, rows = SETS[name]()
         guard = Guard(check, options.judge, timeout=600)
         splits = [split(rows[: options.rows], options.labels, seed) for seed in range(options.draws)]
+        if options.time:
+            print(f"{name:12}a lesson adds at most {time_added(guard, *splits[0]):.1%}")
+            continue
         with tempfile.TemporaryDirectory() as folder:
             cache = Path(folder, "scores")
             draws = [errors(guard, *each, cache) for each in splits]

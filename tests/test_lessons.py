@@ -165,3 +165,16 @@ def test_the_embedded_judge_learns_what_a_built_in_check_should_allow():
     assert loose < strict
     with pytest.raises(ConfigError, match=r"no lesson helped.*label 8 more `pass` and 992 more `fail`"):
         calibrate(guard, good + bad, max_miss=0.001)  # only a threshold that blocks every row would do
+
+
+@pytest.mark.models
+def test_a_second_policy_takes_no_credit_for_what_the_embedded_judge_recalls(tmp_path):
+    for name, threshold in (("old", 70), ("new", 60)):
+        (tmp_path / f"{name}.yaml").write_text(
+            f"checks: [It is polite]\nthreshold: {threshold}\ntimeout: 300\n"
+        )
+    write_jsonl(tmp_path / "labels.jsonl", replies(range(1)))
+    both = ["--policy", "old.yaml", "--policy", "new.yaml", "--json"]
+    old, new = json.loads(command.run(tmp_path, "eval", "labels.jsonl", *both).stdout)["judges"]
+    assert old["latency"]["p50"] > 0 and new["latency"] == {}
+    assert "recalls what it has just read" in old["notes"][-1]

@@ -17,6 +17,7 @@ from remand.cli.gates import Gate, Side, parse_gate
 from remand.cli.options import EXIT_STATUS, GuardOptions, policy_options
 from remand.cli.show import COLOURS, echo_json, printable
 from remand.guard import Guard
+from remand.judges.base import members
 from remand.tuning import Evaluation, evaluate, write_report
 from remand.tuning.disagreements import reasons_for_misses
 from remand.tuning.labels import read_labelled, without_rows_seen
@@ -111,7 +112,7 @@ def _evaluate_each(
     """One after another, so that latencies are fair. The cost limit is for all together."""
     first, *others = guards.values()
     labelled = without_rows_seen(read_labelled(first, source, others), [first, *others])
-    spent, results = 0.0, []
+    spent, results, used = 0.0, [], set[str]()
     for name, guard in guards.items():
         left = limits.copy()
         if max_cost := limits.get("max_cost"):
@@ -122,9 +123,18 @@ def _evaluate_each(
             result = replace(evaluate(guard, labelled, **left | {"progress": progress}), name=name)
             if explained:
                 result = _with_reasons(guard, result, explained, left | {"progress": progress})
+        if _embedded_judges(guard) & used:
+            why = f"{name} has no latency, since the embedded judge recalls what it has just read."
+            results[0] = replace(results[0], notes=[*results[0].notes, why])  # its notes are the ones shown
+            result = replace(result, latency={})
+        used |= _embedded_judges(guard)
         results.append(result)
         spent += progress.usage.cost_usd or 0
     return results
+
+
+def _embedded_judges(guard: Guard) -> set[str]:
+    return {judge.name for judge in members(guard.judge) if judge.name.startswith("local")}
 
 
 def _with_reasons(guard: Guard, result: Evaluation, shown: int, limits: Limits) -> Evaluation:
