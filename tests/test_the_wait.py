@@ -1,7 +1,11 @@
 """What a caller does not wait for: the verdict on the input, and a reason that only the log reads."""
 
 import contextlib
+import subprocess
+import sys
 import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import routes
@@ -10,6 +14,7 @@ from loopback import error, scores
 from serving import Gateway, eventually, sql
 
 from remand import Fallback, Guard, NoInjection, NoPII, Redact, Rejected, Retry
+from remand.runtime.process import once
 from remand.testing import FakeJudge
 
 EMAIL = "dana.levi@orchard-mail.com"
@@ -182,3 +187,42 @@ def test_a_reason_that_nothing_would_keep_is_not_paid_for(server):
     assert guard.protect(lambda question: "Go away, idiot.")("Hi") == "Sorry."
     guard.flush()
     assert len(server.requests) == 1
+
+
+FIRST_BURST = """
+import asyncio, pint, remand
+
+built, build = [], pint.UnitRegistry
+pint.UnitRegistry = lambda: built.append(1) or build()
+guard = remand.Guard(remand.Grounded(), "openai:gpt-4o-mini")
+
+async def burst():
+    replies = [f"It weighs 1.{n} kg." for n in range(1, 9)]
+    return await asyncio.gather(*(guard.acheck(reply, context="It weighs 1500 g.") for reply in replies))
+
+guard.warm()
+print(len(built), len(asyncio.run(burst())), len(built))
+"""
+
+
+def test_the_table_of_units_is_built_once_and_before_the_first_verdict(server):
+    ran = subprocess.run([sys.executable, "-c", FIRST_BURST], capture_output=True, text=True, check=True)
+    assert ran.stdout.split() == ["1", "8", "1"]
+
+
+def test_threads_that_come_together_wait_for_one_build():
+    builds, together = [], threading.Barrier(8)
+
+    @once
+    def table():
+        builds.append(1)
+        time.sleep(0.05)
+        return object()
+
+    def use(_):
+        together.wait()
+        return table()
+
+    with ThreadPoolExecutor(8) as pool:
+        assert len(set(pool.map(use, range(8)))) == 1
+    assert builds == [1]

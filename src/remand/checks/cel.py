@@ -11,6 +11,7 @@ from decimal import Decimal
 from typing import Any
 
 from remand.errors import ConfigError, require
+from remand.runtime.process import once
 
 MAX_LENGTH = 10_000  # characters of an expression
 
@@ -100,7 +101,7 @@ def _sum(numbers: list[Any]) -> float:
 # are checked as if they took any types, and the arithmetic of mixed numbers is added where they run.
 
 
-@functools.cache
+@once
 def _checking_environment() -> Any:
     from cel_expr_python import cel
 
@@ -111,7 +112,7 @@ def _checking_environment() -> Any:
     )
 
 
-@functools.cache
+@once
 def _running_environment() -> Any:
     from cel_expr_python import cel
 

@@ -112,7 +112,9 @@ def _evaluate_each(
     """One after another, so that latencies are fair. The cost limit is for all together."""
     first, *others = guards.values()
     labelled = without_rows_seen(read_labelled(first, source, others), [first, *others])
-    spent, results, used = 0.0, [], set[str]()
+    spent = 0.0
+    results: list[Evaluation] = []
+    used: set[str] = set()
     for name, guard in guards.items():
         left = limits.copy()
         if max_cost := limits.get("max_cost"):

@@ -13,6 +13,7 @@ from weakref import WeakKeyDictionary
 from remand.case import Case
 from remand.errors import RemandError
 from remand.flow.masking import Masking
+from remand.runtime.process import once
 
 _current: ContextVar[tuple[Scope, ...]] = ContextVar("remand_scopes", default=())
 _started_in: WeakKeyDictionary[threading.Thread, tuple[Scope, ...]] = WeakKeyDictionary()
@@ -79,7 +80,7 @@ def note_exists(what: Literal["tool", "repeater"]) -> None:
         _follow_threads()
 
 
-@functools.cache
+@once
 def _follow_threads() -> None:
     """Make new threads and a pool's tasks carry the link to the guarded call that they work for.
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from dataclasses import replace
-from functools import cache, lru_cache
+from functools import lru_cache
 from typing import Any
 
 from remand.checks.base import SensitiveRule
@@ -14,9 +14,10 @@ from remand.checks.secrets import NoSecrets
 from remand.messages import Message, ToolCall
 from remand.records.entry import Entry
 from remand.records.marks import marks_of
+from remand.runtime.process import once
 
 
-@cache
+@once
 def always_masked() -> tuple[SensitiveRule, ...]:
     rules = NoPII(), NoSecrets()
     for rule in rules:

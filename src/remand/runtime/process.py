@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 import threading
 import weakref
@@ -26,6 +27,22 @@ class PerProcess(Generic[T]):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return PerProcess, (self._create,)
+
+
+def once(build: Callable[[], T]) -> Callable[[], T]:
+    """Like `functools.cache`, but threads that come while the value is being built wait for it."""
+    lock = PerProcess(threading.Lock)
+    built: list[T] = []
+
+    @functools.wraps(build)
+    def value() -> T:
+        if not built:
+            with lock.value:
+                if not built:
+                    built.append(build())
+        return built[0]
+
+    return value
 
 
 def _renew_after_fork() -> None:

@@ -9,7 +9,6 @@ from __future__ import annotations
 import asyncio
 import atexit
 import contextlib
-import functools
 import logging
 import math
 import threading
@@ -21,7 +20,7 @@ from itertools import islice
 from typing import Any, Generic, TypeVar
 
 from remand.runtime import loop
-from remand.runtime.process import PerProcess, before_exit
+from remand.runtime.process import PerProcess, before_exit, once
 
 T = TypeVar("T")
 
@@ -250,7 +249,7 @@ class BatchQueue(_BoundedQueue[T]):
             self._abandon(len(self))
 
 
-@functools.cache
+@once
 def _queues_to_flush_at_exit() -> weakref.WeakSet[BackgroundQueue[Any]]:
     queues: weakref.WeakSet[BackgroundQueue[Any]] = weakref.WeakSet()
 

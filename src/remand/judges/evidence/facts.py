@@ -13,6 +13,7 @@ from remand.judges.evidence.confirmed import Confirmation
 from remand.judges.evidence.index import Evidence
 from remand.judges.evidence.lookup import Found, Lookup, missing
 from remand.judges.evidence.misplaced import Misplaced, misplaced_amounts, money_in
+from remand.judges.evidence.records import records
 from remand.judges.evidence.sources import READ, Source
 from remand.judges.evidence.statements import Statement, plain_text
 from remand.messages import ToolCall
@@ -48,6 +49,7 @@ class Facts:
         self.lookup = Lookup(case)
         self._in_replies: dict[str, list[Found]] = {}
         self._in_calls: dict[str, list[Found]] = {}
+        self._misplaced: dict[str, list[Misplaced]] = {}
         self._traced: dict[str, list[str]] = {}
 
     @cached_property
@@ -101,9 +103,16 @@ class Facts:
                 text = re.sub(rf"(?<![\w.,]){re.escape(said)}(?!\w|[.,]\d)", written.replace("\\", ""), text)
         return text
 
-    def misplaced(self, text: str, parts: list[Statement]) -> list[Misplaced]:
+    def misplaced(self, text: str) -> list[Misplaced]:
         """The amounts that the text gives to one record, and the evidence to another."""
-        return misplaced_amounts(text, parts, self.case, self.evidence) if money_in(text) else []
+        if text not in self._misplaced:
+            money = money_in(text) if self._has_records else []
+            self._misplaced[text] = misplaced_amounts(text, money, self.case, self.evidence) if money else []
+        return self._misplaced[text]
+
+    @cached_property
+    def _has_records(self) -> bool:
+        return any(records(source.text) for source in self.lookup.sources if source.origin != "user")
 
     def differences(self, call: ToolCall) -> list[str]:
         """Where the call differs from what the user has confirmed, each as a reason."""

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from remand.case import Case
 from remand.judges.evidence import amounts
 from remand.judges.evidence.index import Chunk, Evidence, Term, terms
-from remand.judges.evidence.statements import Statement
+from remand.judges.evidence.statements import Statement, statements
 from remand.judges.evidence.values import Value, values_in
 from remand.verdict import Span
 
@@ -31,16 +31,18 @@ class Misplaced:
     margin: float  # by how much the rival fits better
 
 
-def misplaced_amounts(text: str, parts: list[Statement], case: Case, evidence: Evidence) -> list[Misplaced]:
+def misplaced_amounts(text: str, money: list[Value], case: Case, evidence: Evidence) -> list[Misplaced]:
     """Each sum of money whose own record fits the words around it worse than another."""
-    money = money_in(text)
+    parts = statements(text)
     stated = [max(amounts.hundredths_in(value.text), default=0) for value in money]
     in_reply = dict.fromkeys(terms(case.question), 0.15) | dict.fromkeys(terms(text), 0.3)
     found = []
     for value, amount in zip(money, stated, strict=True):
         homes = evidence.holding(amount)
+        if not homes or not all(home.is_record for home in homes) or _is_computed(amount, stated):
+            continue
         part = next((part for part in parts if value.span and part.span.end >= value.span.end), None)
-        if not part or not homes or not all(home.is_record for home in homes) or _is_computed(amount, stated):
+        if part is None:
             continue
         block = _block(text, part.span)
         weights = in_reply | dict.fromkeys(terms(block), 0.6) | dict.fromkeys(terms(part.text), 1.0)

@@ -1,6 +1,6 @@
 """What the word beside a number means. Babel knows scales and currencies, and Pint physical units.
 
-Both are slow to load, so they are imported when a word is first looked up.
+Both are slow to load, so they are imported by `warm`, or else when a word is first looked up.
 """
 
 from __future__ import annotations
@@ -8,6 +8,8 @@ from __future__ import annotations
 import functools
 import unicodedata
 from typing import Any, NamedTuple
+
+from remand.runtime.process import once
 
 # English comes last and so wins, since a "Billion" is a thousand times more in German.
 LOCALES = ("de", "fr", "es", "it", "pt", "nl", "sv", "pl", "ru", "ja", "zh", "en")
@@ -48,6 +50,12 @@ class Measure(NamedTuple):
         return number * self.factor + self.offset
 
 
+def warm() -> None:
+    _scales()
+    _currencies()
+    _registry()
+
+
 def scale(word: str) -> float | None:
     """A thousand for "thousand", a million for "Mio", and so on."""
     return _scales().get(word.lower()) or _scales().get(word.lower().removesuffix("s"))
@@ -79,7 +87,7 @@ def measure(word: str) -> Measure | None:
     return None
 
 
-@functools.cache
+@once
 def _scales() -> dict[str, float]:
     from babel import Locale
 
@@ -96,7 +104,7 @@ def _scales() -> dict[str, float]:
     return found | _OTHER_SCALES
 
 
-@functools.cache
+@once
 def _currencies() -> dict[str, str]:
     from babel.numbers import get_currency_name, get_currency_symbol
 
@@ -109,7 +117,7 @@ def _currencies() -> dict[str, str]:
     return found
 
 
-@functools.cache
+@once
 def _registry() -> Any:
     import pint
 

@@ -14,6 +14,7 @@ from remand.case import Case
 from remand.checks.base import Question
 from remand.checks.criteria import BuiltIn, Grounded, Requested
 from remand.errors import ConfigError, JudgeError
+from remand.judges.evidence import units
 from remand.judges.evidence.confirmed import DIFFERS
 from remand.judges.llm import changes, prompt, second_look
 from remand.judges.llm.notes import Notes
@@ -71,6 +72,8 @@ class LLMJudge:
 
     def warm(self, checks: Sequence[Question]) -> None:
         self.model.warm()
+        if _look_up_values(checks):
+            units.warm()
 
     async def judge(self, case: Case, checks: Sequence[Question], budget: Budget) -> list[Finding]:
         scorer = await self._scorer(case, checks, budget)
@@ -90,9 +93,13 @@ class LLMJudge:
 
     async def _scorer(self, case: Case, checks: Sequence[Question], budget: Budget) -> _Scorer:
         notes = Notes(case)
-        if any(isinstance(check, Grounded | Requested) for check in checks):
+        if _look_up_values(checks):
             await loop.in_thread(notes.prepare, checks)  # a large case would hold up the event loop
         return _Scorer(self.model, self._max_tokens, self._temperature, notes, budget)
+
+
+def _look_up_values(checks: Sequence[Question]) -> bool:
+    return any(isinstance(check, Grounded | Requested) for check in checks)
 
 
 @dataclass(slots=True)

@@ -13,7 +13,7 @@ from remand.checks.base import Question
 from remand.checks.criteria import Grounded, Requested
 from remand.judges.evidence.facts import SHORT_RESULT, Facts
 from remand.judges.evidence.lookup import Found, Standing, missing
-from remand.judges.evidence.statements import shortened, statements
+from remand.judges.evidence.statements import shortened
 from remand.messages import ToolCall
 
 MAX_VALUE = 80  # characters of a value that a note repeats
@@ -110,7 +110,7 @@ class Notes:
         yield from self._of_values(case, check)
         if "output" not in check.parts or not case.text.strip():
             return
-        for one in self.facts.misplaced(case.text, statements(case.text))[:MAX_MISPLACED]:
+        for one in self.facts.misplaced(case.text)[:MAX_MISPLACED]:
             home, rival = shortened(one.home, MAX_RECORD), shortened(one.rival, MAX_RECORD)
             fact = f"{one.value.text} is the amount of: {home}\nBut the output gives it to: {rival}"
             yield Note(name, fact, MISPLACED.format(name=name))

@@ -63,7 +63,7 @@ def grounded(text: str, case: Case, models: Models) -> list[Reading]:
     if any((one.odds or 0) < SETTLED for one in readings):
         return readings
     claims, actions = claims_and_actions(english, facts, models)
-    readings += _read_amounts(facts.misplaced(text, english))
+    readings += _read_amounts([one for one in facts.misplaced(text) if one.part in english])
     return readings + read_actions(actions, facts, models) + read_claims(claims, facts, models)
 
 

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import functools
 import re
 from collections.abc import Collection
 from typing import Any
 
 from remand.judges.evidence.statements import Statement
 from remand.judges.local.heads import Reading
+from remand.runtime.process import once
 
 # What the embedder was trained on, and the near kin that the identifier takes them for.
 MULTILINGUAL = frozenset(
@@ -55,7 +55,7 @@ def unreadable(part: Statement) -> Reading:
     return Reading(None, "is in a language that this judge can't read for this check", part)
 
 
-@functools.cache
+@once
 def identifier() -> Any:
     from py3langid.langid import MODEL_FILE, LanguageIdentifier
 

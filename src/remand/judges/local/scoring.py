@@ -20,6 +20,7 @@ from remand.checks.criteria import (
 )
 from remand.embedded.weights import CHAT, EMBEDDER, download, load, load_chat
 from remand.errors import JudgeError
+from remand.judges.evidence import units
 from remand.judges.evidence.statements import quote
 from remand.judges.local import (
     criteria,
@@ -71,6 +72,7 @@ def warm(model: str | None, checks: Sequence[Question], models: Models) -> None:
     if not model:
         models.read([""])  # the layers are quantized on first use
     language.identifier()
+    units.warm()
 
 
 def finding(
