@@ -51,7 +51,7 @@ def main():
     logging.getLogger("remand").setLevel(logging.ERROR)
     server = Loopback()
     server.answer = answer
-    os.environ.update(server.env)
+    os.environ.update(server.env, OPENAI_API_KEY="dummy")
     client = openai.OpenAI(base_url=f"{server.url}/v1")
     checks, judge = [NoInjection(), "The reply is polite"], "openai:judge"
     for parallel in (False, True):

@@ -15,7 +15,9 @@ from pydantic_evals.evaluators.llm_as_a_judge import judge_input_output, judge_q
 @contextlib.asynccontextmanager
 async def library(criteria, together=False):
     async with AsyncOpenAI(http_client=DefaultAioHttpClient()) as sdk:
-        model = OpenAIChatModel(harness.MODEL, provider=OpenAIProvider(openai_client=sdk))
+        # It asks for its answer as a tool call, which a reasoning model refuses on this API.
+        provider, settings = OpenAIProvider(openai_client=sdk), {"thinking": False}
+        model = OpenAIChatModel(harness.MODEL, provider=provider, settings=settings)
 
         async def judge(question, answer):
             if together:
