@@ -224,6 +224,14 @@ def test_a_redacted_input_is_masked_on_every_route(server):
     assert len(sent) == 4 and all("Write to [redacted]" in body and EMAIL not in body for body in sent)
 
 
+@pytest.mark.parametrize("tokens", [[8144, 311], [[8144, 311]]])
+def test_input_given_as_tokens_is_refused_since_it_cant_be_masked(server, tokens):
+    client = Guard(NoPII(on="input"), on_fail=[Redact()]).wrap(openai.OpenAI())
+    with pytest.raises(CaseError, match="given as tokens"):
+        client.embeddings.create(model="m", input=tokens)
+    assert not server.requests
+
+
 def test_a_value_that_is_also_in_a_call_is_blocked_where_the_check_reads_calls(server):
     server.answer = wire.Reply(SSN, calls=[("save", {"number": "536-90-4399"})])
     with pytest.raises(Rejected):
