@@ -45,18 +45,20 @@ class Pricing:
         self._price = None if price is None else _valid_price(price)
         self._listed = True
         self._rates: Rates | None = None  # kept where the price is that simple, since a lookup is slow
+        self._first_tier = math.inf  # the input tokens past which other rates apply
 
     def cost(self, tokens: TokenCounts) -> float | None:
         if tokens.cache_read + tokens.cache_write > tokens.input:  # counts that contradict each other
             return None
         if self._price and not self._rates:
             self._rates = self._owners_rates(self._price)
-        if self._rates:
+        if self._rates and tokens.input <= self._first_tier:
             return self._rates.cost(tokens)
         bill = self._look_up(tokens)
         if bill is None:
             return None
-        if _is_flat(bill.model.prices):
+        if _depends_on_tokens_alone(bill.model.prices):
+            self._first_tier = _first_tier(bill.model.prices)
             self._rates = _base_rates(bill.model.prices)
         return float(bill.total_price)
 
@@ -101,11 +103,14 @@ def _listed_rates(prices: ModelPrice) -> list[Any]:
     return [prices.input_mtok, prices.output_mtok, prices.cache_read_mtok, prices.cache_write_mtok]
 
 
-def _is_flat(prices: Any) -> bool:
-    """Whether a price has no dates, tiers or fee per request."""
-    if not isinstance(prices, ModelPrice) or prices.requests_kcount:
-        return False
-    return not any(isinstance(rate, TieredPrices) for rate in _listed_rates(prices))
+def _depends_on_tokens_alone(prices: Any) -> bool:
+    """Whether a price has no dates and no fee per request."""
+    return isinstance(prices, ModelPrice) and not prices.requests_kcount
+
+
+def _first_tier(prices: ModelPrice) -> float:
+    tiered = [rate for rate in _listed_rates(prices) if isinstance(rate, TieredPrices)]
+    return min((tier.start for rate in tiered for tier in rate.tiers), default=math.inf)
 
 
 def _base_rates(prices: ModelPrice) -> Rates:
