@@ -14,8 +14,8 @@ test: .venv-test/ready
 ifdef ARGS
 	.venv-test/bin/pytest $(ARGS)
 else
-	.venv-test/bin/pytest -n 2 --dist loadfile -m "not models and not installs"
-	.venv-test/bin/pytest -n $(MODEL_WORKERS) --dist worksteal -m "models and not installs"
+	.venv-test/bin/pytest -n 2 --dist loadfile -m "not models and not slow"
+	.venv-test/bin/pytest -n $(MODEL_WORKERS) --dist worksteal -m "models and not slow"
 endif
 
 lint: .venv-test/ready

@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 import subprocess
@@ -43,6 +44,13 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+# The SDKs and frameworks make millions of lasting objects, which the collector would scan again and again.
+gc.set_threshold(50_000)
+
+
+def pytest_collection_finish():
+    gc.freeze()
 
 
 @pytest.fixture

@@ -320,6 +320,7 @@ def shared_rows(shared, name):
 
 
 @pytest.mark.models
+@pytest.mark.slow
 def test_a_real_encoder_settles_banking_and_passes_on_other_languages(train, shared):
     learned, guard = train(shared / "data" / "scope_banking_train.jsonl", OnTopic("banking"), encoder=None)
     found = outcomes(guard, shared_rows(shared, "scope_banking_test"))
@@ -344,6 +345,7 @@ def test_a_real_encoder_settles_banking_and_passes_on_other_languages(train, sha
 
 
 @pytest.mark.models
+@pytest.mark.slow
 def test_rows_in_another_language_get_the_multilingual_encoder(train, shared):
     data = [row for row in shared_rows(shared, "scope_sib200_heb_Hebr") if row["topic"].startswith("Sports")]
     learned, guard = train(data[40:], OnTopic("sports"), encoder=None, max_error=0.15)

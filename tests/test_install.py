@@ -110,12 +110,12 @@ def test_the_core_runs_rules_and_names_the_extra_for_anything_else(install, whee
         assert done.returncode == 2 and f"remand[{extra}]" in done.stderr, done.stderr
 
 
-@pytest.mark.installs
+@pytest.mark.slow
 def test_a_git_url_installs(install):
     assert install(f"git+{ROOT.as_uri()}")(["check", "Try Acme.", *RULES]).returncode == 1
 
 
-@pytest.mark.installs
+@pytest.mark.slow
 @pytest.mark.parametrize("extra", JOBS)
 def test_an_extra_works_alone(install, wheel, server, extra):
     run = install(f"remand[{extra}] @ {wheel.as_uri()}")
@@ -124,7 +124,7 @@ def test_an_extra_works_alone(install, wheel, server, extra):
         assert done.returncode == 0, done.stdout + done.stderr
 
 
-@pytest.mark.installs
+@pytest.mark.slow
 @pytest.mark.parametrize("extra", [None, *JOBS])
 def test_the_lowest_versions_that_we_allow_work(install, wheel, server, extra):
     lowest = ["--resolution", "lowest-direct", "--only-binary", ":all:"]
