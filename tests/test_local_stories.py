@@ -25,6 +25,7 @@ def widget(folder, *arguments):
 
 
 @pytest.mark.models
+@pytest.mark.slow
 def test_the_demo_passes_the_price_and_stops_the_politician(remand):
     Guard("Polite").warm()
     model_named("local").warm()
@@ -75,6 +76,7 @@ def test_the_readmes_guard_carries_a_conversation_and_stops_a_changed_price(serv
 
 
 @pytest.mark.models
+@pytest.mark.slow
 def test_the_example_traces_a_false_headline_back(tmp_path):
     shown, page = widget(tmp_path, "--plant", "headlines")
     assert [line.split()[0] for line in shown.splitlines() if "[blamed]" in line] == ["headlines"]
