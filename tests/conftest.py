@@ -45,7 +45,7 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
-# The SDKs and frameworks make millions of lasting objects, which the collector would scan again and again.
+# The SDKs and frameworks make many lasting objects, which the collector would scan again and again.
 gc.set_threshold(50_000)
 
 

@@ -72,7 +72,7 @@ class LLMJudge:
 
     def warm(self, checks: Sequence[Question]) -> None:
         self.model.warm()
-        if _look_up_values(checks):
+        if _need_lookup(checks):
             units.warm()
 
     async def judge(self, case: Case, checks: Sequence[Question], budget: Budget) -> list[Finding]:
@@ -93,12 +93,12 @@ class LLMJudge:
 
     async def _scorer(self, case: Case, checks: Sequence[Question], budget: Budget) -> _Scorer:
         notes = Notes(case)
-        if _look_up_values(checks):
+        if _need_lookup(checks):
             await loop.in_thread(notes.prepare, checks)  # a large case would hold up the event loop
         return _Scorer(self.model, self._max_tokens, self._temperature, notes, budget)
 
 
-def _look_up_values(checks: Sequence[Question]) -> bool:
+def _need_lookup(checks: Sequence[Question]) -> bool:
     return any(isinstance(check, Grounded | Requested) for check in checks)
 
 
