@@ -1,5 +1,7 @@
 """`batch` on a real Ray cluster, started on this machine's loopback address."""
 
+import asyncio
+import contextlib
 import json
 import os
 import pkgutil
@@ -9,11 +11,12 @@ import time
 from collections import Counter
 from unittest.mock import patch
 
+import psutil
 import pytest
 from loopback import JUDGES, Loopback, error, scores
 
 from remand import ConfigError, Guard, JudgeError, LLMJudge
-from remand.batch import Stopped, judge_file, ray_connection
+from remand.batch import Stopped, ajudge_file, judge_file, ray_connection
 
 ray = pytest.importorskip("ray")
 pytestmark = pytest.mark.xdist_group("ray")
@@ -46,17 +49,32 @@ def test_ray_is_not_started_when_a_switch_has_moved(monkeypatch):
         assert not init.called
 
 
-def test_the_command_starts_a_cluster_and_gives_the_same_rows(remand, server, tmp_path):
+def kill_this_tests_workers():
+    for process in psutil.Process().children(recursive=True):
+        with contextlib.suppress(psutil.NoSuchProcess):
+            if process.name().startswith("ray::Worker"):
+                process.kill()
+
+
+def test_the_command_gives_the_same_rows_and_output_on_a_cluster_whose_workers_die(remand, server, tmp_path):
     server.answer = answer
     (tmp_path / "in.json").write_text(json.dumps([*ROWS, {"messages": TURNS}]))
     (tmp_path / "policy.yaml").write_text("checks:\n  - forbid: {pattern: text 9}\n")
     alone = remand("batch", "in.json", "-o", "alone.csv", "--policy", "policy.yaml", *POLITE)
-    calls = len(server.requests)
+    assert len(server.requests) == 178
+
+    def answer_and_kill(request):
+        if request.part("output") == ["text 50"] and not killed.is_set():
+            killed.set()
+            kill_this_tests_workers()
+        return answer(request)
+
+    killed, server.answer = threading.Event(), answer_and_kill
     spread = remand("batch", "in.json", "-o", "ray.csv", "--policy", "policy.yaml", "--ray", "local", *POLITE)
     assert spread.returncode == 0 and "row 8: it has no output" in spread.stderr
     assert spread.stdout == alone.stdout.replace("alone.csv", "ray.csv")
+    assert "(raylet)" in spread.stderr  # Ray's notice of the deaths
     assert (tmp_path / "ray.csv").read_bytes() == (tmp_path / "alone.csv").read_bytes()
-    assert len(server.requests) == 2 * calls == 2 * 178
 
 
 @pytest.fixture(scope="module")
@@ -88,6 +106,25 @@ def judge(connection, tmp_path):
 def test_the_cluster_stays_on_this_machine(connection):
     assert [node["NodeManagerAddress"] for node in ray.nodes()] == ["127.0.0.1"]
     assert "dashboard" not in ray._private.worker._global_node.all_processes  # that is its API server
+
+
+async def test_a_job_that_is_cancelled_with_a_call_in_flight_raises_no_alarm(judge, tmp_path, capsys):
+    asked, released = threading.Event(), threading.Event()
+
+    def answer_late(request):
+        asked.set()
+        released.wait(60)
+        return scores(request)
+
+    judge.answer = answer_late
+    job = asyncio.create_task(ajudge_file(judge.build, ROWS, tmp_path / "out.jsonl", ray="local", workers=1))
+    assert await asyncio.to_thread(asked.wait, 60)
+    job.cancel()
+    with pytest.raises(asyncio.CancelledError):
+        await job
+    await asyncio.sleep(1)  # Ray prints its notices from another thread
+    released.set()
+    assert "ray.kill" not in capsys.readouterr().out
 
 
 def test_a_killed_worker_loses_no_row_and_one_cap_holds(judge, tmp_path):

@@ -57,6 +57,7 @@ class RayExecutor:
         self._actors: list[Any] = []
         self._in_flight: dict[int, int] = {}  # by the place of each actor that is ready
         self._starting: list[asyncio.Task[None]] = []
+        self._unanswered: set[Any] = set()  # Ray's references to the calls that have not returned
 
     async def start(self) -> None:
         """Work begins with the first actor that is ready, since a busy cluster may never start them all."""
@@ -74,14 +75,14 @@ class RayExecutor:
 
     async def _enlist(self, place: int) -> None:
         with contextlib.suppress(Stopped):  # its first case meets the same error, and reports it
-            await _result(self._actors[place].ready.remote())
+            await self._result(self._actors[place].ready.remote())
         self._in_flight[place] = 0
 
     async def judge(self, turn: Turn) -> Attempt:
         place = min(self._in_flight, key=self._in_flight.__getitem__)
         self._in_flight[place] += 1
         try:
-            result: Attempt | ConfigError = await _result(
+            result: Attempt | ConfigError = await self._result(
                 self._actors[place].judge.remote(turn, current_tags())
             )
         finally:
@@ -91,7 +92,7 @@ class RayExecutor:
         return result
 
     async def finish(self) -> Usage:
-        spent = [await _result(self._actors[place].finish.remote()) for place in list(self._in_flight)]
+        spent = [await self._result(self._actors[place].finish.remote()) for place in list(self._in_flight)]
         return sum(spent, Usage())
 
     def close(self) -> None:
@@ -100,17 +101,21 @@ class RayExecutor:
         for task in self._starting:
             if not task.done():
                 task.get_loop().call_soon_threadsafe(task.cancel)
+        for reference in list(self._unanswered):
+            ray.cancel(reference)  # or Ray would report the call as failed when its actor is killed
         for actor in self._actors:
             ray.kill(actor)
 
+    async def _result(self, reference: Any) -> Any:
+        from ray.exceptions import RayError
 
-async def _result(reference: Any) -> Any:
-    from ray.exceptions import RayError
-
-    try:
-        return await reference
-    except RayError as error:
-        raise Stopped(f"Ray gave up: {str(error).strip()[-300:]}") from None
+        self._unanswered.add(reference)
+        try:
+            result = await reference
+        except RayError as error:
+            raise Stopped(f"Ray gave up: {str(error).strip()[-300:]}") from None
+        self._unanswered.remove(reference)
+        return result
 
 
 @contextlib.contextmanager

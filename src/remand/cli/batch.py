@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import dataclasses
 import functools
 import sys
@@ -107,7 +108,8 @@ def command(
 def _run(job: Job, progress: Progress, output: Path) -> None:
     quoter = Quoter(job.guard.checker.sensitive)
     try:
-        with quoter.masked_errors(), progress_bar(progress=progress):
+        # Ray prints its notices on standard output, which is for the totals alone.
+        with quoter.masked_errors(), progress_bar(progress=progress), contextlib.redirect_stdout(sys.stderr):
             asyncio.run(job.run(loop.awaiting))
     except KeyboardInterrupt:
         note("Stopped. What was judged is kept, and the same command goes on from there.")
