@@ -2,7 +2,7 @@
 
 import pytest
 
-from remand import Allow, Approve, ConfigError, Fallback, Forbid, Guard, NoPII, Redact, Rejected, Retry
+from remand import Allow, Approve, Chain, ConfigError, Fallback, Forbid, Guard, NoPII, Redact, Rejected, Retry
 from remand.testing import FakeJudge
 
 
@@ -76,3 +76,17 @@ def test_a_name_that_no_check_has_is_refused():
         Guard([Forbid("Acme")]).protect(on_fail=[Allow(checks=["limit"])])
     with pytest.raises(ConfigError, match="one or more"):
         Allow(checks=[])
+
+
+def test_in_a_chain_the_name_may_be_of_any_steps_check():
+    def chain_allowing(name):
+        chain = Chain(judge(), on_fail=[Allow(checks=[name])])
+        chain.step(lambda: ran.append("draft") or "Hello.", name="draft", checks=[NoPII()])
+        chain.step(lambda draft: "Try Acme.", name="reply", checks=[Forbid("Acme")])
+        return chain
+
+    ran = []
+    with pytest.raises(ConfigError, match=r"forbbid.*forbid"):
+        chain_allowing("forbbid").run()
+    assert not ran
+    assert chain_allowing("forbid").run().output == "Try Acme."

@@ -571,3 +571,9 @@ def test_an_agent_that_pauses_while_it_is_redone_keeps_no_feedback():
     for given in ({"messages": "Well?"}, Command(resume="TRUE"), Command(resume="TRUE")):
         state = app.invoke(given, THREAD)
     assert [message.text for message in state["messages"]] == ["Well?", "", "TRUE", "TRUE"]
+
+
+def test_an_action_that_names_no_nodes_check_is_refused():
+    misspelt = {"widget": {"checks": [Grounded()], "on_fail": [Retry(1, checks=["groundd"])]}}
+    with pytest.raises(ConfigError, match=r"groundd.*grounded"):
+        guard_graph(Story().builder, Chain(FakeJudge(grounding)), misspelt)

@@ -10,7 +10,7 @@ from typing import Any, overload
 
 from remand.chain.blame import Blame, DidNotCauseTheFault, blame_steps
 from remand.chain.runner import Runner
-from remand.chain.steps import ChainRun, Settings, Step, shared_masking
+from remand.chain.steps import ChainRun, Settings, Step, check_names_in_actions, shared_masking
 from remand.checks.base import DEFAULT_THRESHOLD, Check, valid_threshold
 from remand.checks.criteria import Grounded
 from remand.errors import ConfigError, unknown
@@ -158,6 +158,7 @@ class Chain:
             raise ConfigError(
                 f"{min(reserved)!r} can't be an argument of run: it is reserved, or names a step"
             )
+        check_names_in_actions([step.settings for step in self._steps.values()])
         known = {**self._steps, **arguments}
         for step in self._steps.values():
             _check_parameters(step, known)

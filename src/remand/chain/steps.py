@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import inspect
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from remand.errors import ConfigError
-from remand.flow.actions import Action, Restart, Rewind
+from remand.flow.actions import Action, Restart, Rewind, check_names
 from remand.flow.checker import Checker
 from remand.flow.functions import is_async
 from remand.flow.masking import Masking
@@ -31,6 +31,14 @@ class Settings:
     def goes_back(self) -> bool:
         """Whether a failure here may redo earlier steps."""
         return bool(self.checker.checks) and any(isinstance(each, Rewind | Restart) for each in self.actions)
+
+
+def check_names_in_actions(steps: Collection[Settings]) -> None:
+    """Steps may share their actions, so an action may name a check of any step."""
+    check_names(
+        [action for step in steps for action in step.actions],
+        [check for step in steps for check in step.checker.checks],
+    )
 
 
 def shared_masking(steps: Iterable[Settings]) -> Masking:

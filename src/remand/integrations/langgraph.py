@@ -16,7 +16,7 @@ from langgraph.graph.state import CompiledStateGraph
 from langgraph.pregel import Pregel
 
 from remand.chain.chain import Chain
-from remand.chain.steps import Settings
+from remand.chain.steps import Settings, check_names_in_actions
 from remand.errors import ConfigError, unknown
 from remand.flow.actions import Retry
 from remand.integrations.graphs.call import ON_CALL, ONLY_THE_END, RUN, GraphCall, with_settings
@@ -46,9 +46,9 @@ def guard_graph(
             raise ConfigError(f'the settings of {name!r} must be a dict, such as {{"checks": [Grounded()]}}')
         if wrong := [key for key in given if key not in _SETTINGS]:
             raise unknown("setting", wrong[0], _SETTINGS)
-    return GuardedBuilder(
-        builder, {name: chain.step_settings(**nodes.get(name, {})) for name in builder.nodes}
-    )
+    settings = {name: chain.step_settings(**nodes.get(name, {})) for name in builder.nodes}
+    check_names_in_actions(settings.values())
+    return GuardedBuilder(builder, settings)
 
 
 class GuardedBuilder(StateGraph[Any, Any, Any, Any]):
