@@ -72,7 +72,8 @@ def warm(model: str | None, checks: Sequence[Question], models: Models) -> None:
     if not model:
         models.read([""])  # the layers are quantized on first use
     language.identifier()
-    units.warm()
+    if any(isinstance(check, Grounded | Requested) for check in checks):
+        units.warm()
 
 
 def finding(
