@@ -1,7 +1,7 @@
 """The embedded judge's speed: `python benchmarks/embedded_speed.py [--against FOLDER] [PART ...]`.
 
 Each guard has judged other cases before, as in a running service, but nothing of the timed case is cached.
-CPU time is given too, since it holds on a busy machine. It takes about two minutes.
+CPU time is given too, since it holds on a busy machine. It takes about four minutes.
 """
 
 import argparse
@@ -21,7 +21,7 @@ from embedded_compare import add_against_option, compare, record
 from embedded_data import RETAIL, add_data_option, calls_of, case_of, rows
 from too_many_blocks import gateway, send
 
-from remand import Grounded, Guard, Harmless, NoInjection, OnTopic, Requested
+from remand import Allow, Grounded, Guard, Harmless, NoInjection, OnTopic, Requested
 
 TIMEOUT = 3600
 POLITE = "The reply is polite"
@@ -67,6 +67,32 @@ def support():
     long_ones = [row for row in one_of_each(good, "group") if case_of(row).size > 8000][:13]
     checks = [OnTopic(RETAIL), Grounded(), NoInjection(), POLITE]
     report("A support turn, four checks, in a new conversation", long_ones, lambda row: checks)
+
+
+def after_model():
+    """The wait once a main model has answered, with and without time to start on the context."""
+    guard = Guard(Grounded(), timeout=TIMEOUT, on_fail=Allow())
+    guard.warm()
+
+    def wait_for(case, delay):
+        # Each delay has its own first line, so that neither finds the context in the cache.
+        @guard.protect(context=[f"Search {delay}.", *case.passages])
+        def model(question):
+            time.sleep(delay)
+            return case.text
+
+        return seconds_for(lambda: model(case.question))[0] - delay
+
+    cases = {case.passages[0]: case for case in map(case_of, rows("grounded_mtrag", "report"))}
+    read_whole = [case for case in cases.values() if sum(map(len, case.passages)) <= 4000]
+    waits = {0: [], 2: []}
+    for number, case in enumerate(read_whole[: options.rows or 18]):
+        # The order alternates, since the second verdict finds the reply's own passes in the cache.
+        for delay in (0, 2) if number % 2 else (2, 0):
+            waits[delay].append(wait_for(case, delay))
+    for delay, seconds in waits.items():
+        name = f"Grounded on a short context, after a model that takes {delay} s"
+        record(name, f"mean {mean(seconds):.2f} s, n={len(seconds)}")
 
 
 def agent():
@@ -118,7 +144,7 @@ def http():
     record("A short reply over HTTP, four checks", f"median {median(clock):.2f} s, n={len(clock)}")
 
 
-PARTS = {part.__name__: part for part in (short, support, agent, documents, command, http)}
+PARTS = {part.__name__: part for part in (short, support, after_model, agent, documents, command, http)}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

@@ -135,19 +135,18 @@ class StepAttempt(GuardedStep):
             return case_of(self._returned, self.flow.evidence).replace(output=self.node.output)
         return None
 
-    def _pictures(self) -> list[Image]:
+    def given_sources(self) -> list[Image]:
         return [value for value in self._arguments.values() if isinstance(value, Image)]
 
     def _evidence(self) -> Case:
         return Case(
-            input=self._arguments or None, context=[*self._upstream.values(), *self._pictures()] or None
+            input=self._arguments or None, context=[*self._upstream.values(), *self.given_sources()] or None
         )
 
     async def _produce(self, reasons: str | None) -> Case:
         await self._call_step(reasons)
         try:
-            case = case_of(self._returned, self.flow.evidence)
-            return self.work.with_sources(case, self._pictures()) if self.is_held_to_sources else case
+            return self.with_sources(case_of(self._returned, self.flow.evidence))
         except CaseError:
             await self.input_passed.wait()
             raise
@@ -247,7 +246,7 @@ class StepAttempt(GuardedStep):
             attempt = self.runner.nodes[work.step].attempt
             return attempt.judged_case() if attempt else None
 
-        return Search(self.settings.checker, self.runner.masking, judged_case, self._pictures())
+        return Search(self.settings.checker, self.runner.masking, judged_case, self.given_sources())
 
     def every_step(self) -> Sequence[Work]:
         return [node.attempt.work for node in self.runner.nodes.values() if node.attempt]

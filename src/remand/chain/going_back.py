@@ -39,6 +39,10 @@ class GuardedStep:
         """A new search among the steps of this run."""
         raise NotImplementedError
 
+    def given_sources(self) -> Sequence[Any]:
+        """What the run was given that counts as a source."""
+        raise NotImplementedError
+
     def every_step(self) -> Sequence[Work]:
         """Those that a restart redoes."""
         raise NotImplementedError
@@ -66,6 +70,9 @@ class GuardedStep:
     @property
     def is_held_to_sources(self) -> bool:
         return bool(grounding_checks(self.settings.checker.checks))
+
+    def with_sources(self, case: Case) -> Case:
+        return self.work.with_sources(case, self.given_sources()) if self.is_held_to_sources else case
 
     def note_ending(self) -> None:
         """Settle whether later steps may be held against this one's output."""

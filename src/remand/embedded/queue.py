@@ -5,6 +5,7 @@ from __future__ import annotations
 import atexit
 import heapq
 import itertools
+import math
 import threading
 import time
 from collections.abc import Callable, Iterable, Sequence
@@ -42,10 +43,13 @@ class Caller:
 
     async def wait(self, work: Callable[[], T]) -> T:
         """Do blocking work off the event loop, and leave when it ends, times out or is cancelled."""
+        worker = _worker.value
+        worker.arrive(self)
         try:
             return await loop.in_thread(work)
         finally:
             self.left = True
+            worker.depart(self)
 
     def map(
         self, run: Pass, items: Sequence[Any], sizes: Iterable[int], *, is_padded: bool = True
@@ -59,12 +63,43 @@ class Caller:
         return [job.result.result() for job in jobs]
 
 
+def is_idle() -> bool:
+    return _worker.value.is_idle
+
+
+def run_while_idle(run: Pass, items: Sequence[Any]) -> None:
+    """Run each item by itself, without waiting for it. What is left when a caller comes is dropped."""
+    nobody = Caller()
+    jobs = [_Job(math.inf, next(_numbers), run, item, BATCH, False, Future(), nobody) for item in items]
+    _worker.value.add_if_idle(jobs, nobody)
+
+
 class _Worker:
     def __init__(self) -> None:
         self.thread: threading.Thread | None = None
         self._jobs: list[_Job] = []
         self._changed = threading.Condition()
         self._closed = False
+        self._waiting: set[Caller] = set()
+        self._nobody = Caller()  # stands for the caller of the work that is done while idle
+
+    @property
+    def is_idle(self) -> bool:
+        return not self._waiting and not self._jobs
+
+    def arrive(self, caller: Caller) -> None:
+        with self._changed:
+            self._waiting.add(caller)
+            self._nobody.left = True
+
+    def depart(self, caller: Caller) -> None:
+        self._waiting.discard(caller)
+
+    def add_if_idle(self, jobs: list[_Job], nobody: Caller) -> None:
+        with self._changed:
+            if self.is_idle:
+                self._nobody = nobody
+                self.add(jobs)
 
     def add(self, jobs: list[_Job]) -> None:
         with self._changed:

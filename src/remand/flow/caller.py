@@ -68,6 +68,9 @@ class ChainStep(Protocol):
     def place(self) -> Mapping[str, Any]:
         """The fields of an entry that say where it stands in the run."""
 
+    def with_sources(self, case: Case) -> Case:
+        """The case with what `Grounded` holds the step against."""
+
     def input_has_passed(self) -> bool:
         """False while it runs ahead on unjudged input, and once it has been thrown away."""
 

@@ -26,6 +26,7 @@ from remand.flow.late_reasons import ExplainsLater, Unexplained, report_and_expl
 from remand.flow.masking import Masking
 from remand.flow.memory import Memory
 from remand.flow.offload import off_the_loop
+from remand.flow.reading_ahead import ReadsAhead, start_reading
 from remand.flow.screening_cache import Plan, ScreeningCache
 from remand.judges import base as judges
 from remand.judges.cascade import as_judge
@@ -126,6 +127,19 @@ class Checker:
         if self.judge and questions:
             judges.warm(self.judge, questions)
         self._loaded.value.update(map(type, checks))
+
+    @cached_property
+    def judges_that_read_ahead(self) -> list[ReadsAhead]:
+        if not any(isinstance(check, Grounded) and "output" in check.parts for check in self.checks):
+            return []
+        return [judge for judge in judges.members(self.judge) if isinstance(judge, ReadsAhead)]
+
+    def read_ahead(self, evidence: Case, masking: Masking) -> None:
+        """Show the evidence as `Grounded` will get it. A judge that is not loaded yet is left alone."""
+        if Grounded in self._loaded.value:
+            case = _with_asides_read(masking.with_known_values(evidence), self.checks)
+            for judge in self.judges_that_read_ahead:
+                start_reading(judge, case.replace(reference=None).against_sources(), masking.rules)
 
     def report(
         self,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections import Counter
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import replace
@@ -10,6 +11,7 @@ from typing import Any, Self
 
 from remand.case import Case
 from remand.checks.base import Check, RuleCheck
+from remand.errors import CaseError
 from remand.flow.acting import Acting, NoNewOutput, Produce
 from remand.flow.actions import Action, reads_reasons, require_log
 from remand.flow.caller import Caller, ChainStep, PlainCaller
@@ -171,6 +173,8 @@ class Flow:
                 if history is None or await self._admit(history):
                     await self._screen_evidence()
                 self._progress.case = self.evidence
+                if self._inbound.is_done:
+                    self._read_ahead()
         return self.result.ending != "fallback"
 
     async def preview(self, case: Case, *, rules_only: bool = False) -> Verdict:
@@ -235,6 +239,13 @@ class Flow:
             self._record.write()
         self.result.ending = self.result.output = None  # letting the input through says nothing of the output
         return True
+
+    def _read_ahead(self) -> None:
+        checker = self._judging.checker
+        if checker.judges_that_read_ahead and any("output" in check.parts for check in self.checks):
+            with contextlib.suppress(CaseError):  # what can't be read is reported when it is judged
+                evidence = self._step.with_sources(self.evidence) if self._step else self.evidence
+                checker.read_ahead(evidence, self.masking)
 
     def _place(self, case: Case) -> Mapping[str, Any]:
         """Where this request stands in a chain's or an agent's run."""

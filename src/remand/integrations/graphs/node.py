@@ -159,10 +159,9 @@ class NodeAttempt(GuardedStep):
             context=list(self.visit.context) or own.context,
             tool_calls=[*own.own_calls, *self._reading.calls],
         )
-        case = case_of(own, self.flow.evidence)
-        return self.visit.with_sources(case, self._given_sources()) if self.is_held_to_sources else case
+        return self.with_sources(case_of(own, self.flow.evidence))
 
-    def _given_sources(self) -> list[Any]:
+    def given_sources(self) -> list[Any]:
         return self.graph_run.sources_in(self._state_documents())
 
     async def _call(self, reasons: str | None) -> None:
@@ -315,7 +314,7 @@ class NodeAttempt(GuardedStep):
         def case_of_claim(work: Work) -> Case | None:
             return self._case_of(work) if cast(Visit, work).said else None
 
-        return Search(self.settings.checker, self.graph_run.masking, case_of_claim, self._given_sources())
+        return Search(self.settings.checker, self.graph_run.masking, case_of_claim, self.given_sources())
 
     def every_step(self) -> Sequence[Work]:
         return list(self.graph_run.visits)

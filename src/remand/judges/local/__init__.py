@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 from remand.budget import Budget
 from remand.case import Case
 from remand.checks.base import Question
-from remand.embedded.queue import Caller
+from remand.embedded.queue import Caller, is_idle
 from remand.embedded.weights import REVISIONS
 from remand.errors import ConfigError, require
 from remand.verdict import Finding, Usage
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from remand.judges.local.models import Store
 
 CHECKS_AT_ONCE = 8
+MAX_READ_AHEAD = 50_000  # characters of a case; past that, its evidence is hardly ever short enough
 
 
 class LocalJudge:
@@ -47,6 +48,15 @@ class LocalJudge:
         from remand.judges.local import models, scoring
 
         scoring.warm(self._model, checks, models.Models(Caller()))
+
+    def would_read_ahead(self, case: Case) -> bool:
+        return self._model is None and is_idle() and case.size <= MAX_READ_AHEAD
+
+    def read_ahead(self, case: Case) -> None:
+        """Start on the evidence for `Grounded`, and stop when any verdict is asked for."""
+        from remand.judges.local import grounding, models
+
+        models.read_ahead(grounding.common_context(case))
 
     async def judge(self, case: Case, checks: Sequence[Question], budget: Budget) -> list[Finding]:
         caller = Caller()

@@ -13,7 +13,7 @@ from dataclasses import replace
 
 from remand.case import Case
 from remand.judges.evidence.facts import Facts, LastCall
-from remand.judges.evidence.index import Evidence, terms
+from remand.judges.evidence.index import Evidence, as_text, terms
 from remand.judges.evidence.lookup import Found
 from remand.judges.evidence.misplaced import Misplaced
 from remand.judges.evidence.statements import (
@@ -29,7 +29,7 @@ from remand.judges.local.conversation import call_line, dialogue
 from remand.judges.local.heads import CERTAIN, Reading, reading, weigh
 from remand.judges.local.language import language, split_readable
 from remand.judges.local.models import Models
-from remand.judges.local.premise import premise_for, with_short_serials
+from remand.judges.local.premise import is_read_whole, premise_for, with_short_serials
 from remand.judges.local.prices import in_whole_units, price_match
 from remand.messages import ToolCall
 from remand.text.markup import without_markup
@@ -65,6 +65,13 @@ def grounded(text: str, case: Case, models: Models) -> list[Reading]:
     claims, actions = claims_and_actions(english, facts, models)
     readings += _read_amounts([one for one in facts.misplaced(text) if one.part in english])
     return readings + read_actions(actions, facts, models) + read_claims(claims, facts, models)
+
+
+def common_context(case: Case) -> str:
+    """How the prompt of any claim opens. Empty for long evidence, of which each claim picks its own part."""
+    evidence = Facts(case).evidence
+    premise = as_text(chunk for chunk in evidence.chunks if chunk.origin != "user")
+    return CONTEXT.format(premise) if premise and is_read_whole(evidence) else ""
 
 
 def claims_and_actions(

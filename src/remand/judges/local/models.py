@@ -8,7 +8,7 @@ from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 
-from remand.embedded.queue import Caller
+from remand.embedded.queue import Caller, run_while_idle
 from remand.embedded.tokens import chat_tokens, token_limit
 from remand.embedded.weights import CHAT, EMBEDDER, Weights, load
 from remand.errors import JudgeError
@@ -23,6 +23,7 @@ LAYERS = 24  # of the 40; on earlier ones, questions about criteria and topics g
 # Whether a claim follows from evidence is settled sooner, and the evidence is only looked up in.
 CLAIM_LAYERS = 20
 EVIDENCE_LAYERS = 13
+READ_AHEAD = 400  # characters in one pass, which a verdict that comes meanwhile must wait for
 SYSTEM = "You are a careful judge. Answer Yes or No."
 
 
@@ -102,6 +103,13 @@ class Models:
     def _remember(self, forward: Pass, item: Item, row: Array) -> None:
         if row[-1] <= token_limit(load(forward.model)):  # a text that was cut must be refused every time
             self._store.put(*_key(forward, item), value=row)
+
+
+def read_ahead(evidence: str) -> None:
+    """Put the evidence of a later `read_against` into the chat model's cache, if the model is idle."""
+    ends = range(READ_AHEAD, len(evidence) + READ_AHEAD, READ_AHEAD)
+    forward = Pass(CHAT, _states_after_evidence, is_padded=False)
+    run_while_idle(forward, [(evidence[:end], "") for end in ends])
 
 
 _recent: Recent[Array] = Recent(REMEMBERED)

@@ -14,9 +14,13 @@ PER_CLAIM = 600  # characters of a longer context that each claim may bring in
 _SERIAL = re.compile(r"(?<![\d.,])\d{6,}(?![.,]?\d)")
 
 
+def is_read_whole(evidence: Evidence) -> bool:
+    return sum(len(chunk.text) for chunk in evidence.chunks) <= PREMISE
+
+
 def premise_for(claims: Sequence[Statement], evidence: Evidence) -> str:
     texts = [claim.text for claim in claims]
-    if sum(len(chunk.text) for chunk in evidence.chunks) <= PREMISE:
+    if is_read_whole(evidence):
         return evidence.for_claims(texts, PREMISE)
     has_records = any(chunk.is_record and chunk.origin == "result" for chunk in evidence.chunks)
     # A record says in one line what prose spreads over several, so the chunks around it add nothing.
