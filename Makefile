@@ -2,6 +2,8 @@
 PYTHON ?= python3
 # Extra processes for the models' tests; with 0 they run in pytest's own.
 MODEL_WORKERS ?= 0
+# Collecting the other files again would import every SDK and framework.
+MODEL_TESTS = $(shell grep -l mark.models tests/test_*.py)
 export PYTHONDONTWRITEBYTECODE =
 
 .PHONY: demo test lint judge judge-benchmark
@@ -15,7 +17,7 @@ ifdef ARGS
 	.venv-test/bin/pytest $(ARGS)
 else
 	.venv-test/bin/pytest -n 2 --dist loadfile -m "not models and not slow"
-	.venv-test/bin/pytest -n $(MODEL_WORKERS) --dist worksteal -m "models and not slow"
+	.venv-test/bin/pytest -n $(MODEL_WORKERS) --dist worksteal -m "models and not slow" $(MODEL_TESTS)
 endif
 
 lint: .venv-test/ready
