@@ -331,7 +331,7 @@ asyncio.run(main())
 def test_loops_that_are_never_shut_down_leave_no_files_and_no_complaint(request, fixture, ending):
     request.getfixturevalue(fixture)
     script = f"""
-import asyncio, gc, os, threading
+import asyncio, gc, os, threading, time
 from remand import Guard
 guard, verdicts = Guard({POLITE!r}, {NOVA!r}), []
 def handle():
@@ -343,8 +343,13 @@ for _ in range(30):
     thread.start()
     thread.join()
 handle()
-gc.collect()
-print(sum(map(bool, verdicts)), len(os.listdir("/dev/fd")))
+def open_files():
+    gc.collect()
+    return len(os.listdir("/dev/fd"))
+deadline = time.monotonic() + 10
+while open_files() >= 15 and time.monotonic() < deadline:
+    time.sleep(0.05)  # a thread that has just closed a pool may still hold its loop
+print(sum(map(bool, verdicts)), open_files())
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, timeout=120)
     assert done.stderr == ""
