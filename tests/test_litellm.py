@@ -3,7 +3,7 @@
 import contextlib
 import json
 import os
-import socket
+import re
 import subprocess
 
 import openai
@@ -116,14 +116,7 @@ def litellm_proxy(folder, model, gateway):
         "general_settings": {"master_key": "sk-litellm-0123456789abcdef"},
     }
     (folder / "litellm.yaml").write_text(json.dumps(config))
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    command = [
-        os.environ["REMAND_TEST_LITELLM"],
-        "--config=litellm.yaml",
-        "--host=127.0.0.1",
-        f"--port={port}",
-    ]
+    command = [os.environ["REMAND_TEST_LITELLM"], "--config=litellm.yaml", "--host=127.0.0.1", "--port=0"]
     downloads = (
         "MODEL_COST_MAP",
         "ANTHROPIC_BETA_HEADERS",
@@ -139,15 +132,15 @@ def litellm_proxy(folder, model, gateway):
         ) as process,
     ):
 
-        def is_up():
-            assert process.poll() is None, (folder / "litellm.txt").read_text()
-            with socket.socket() as probe:
-                return probe.connect_ex(("127.0.0.1", port)) == 0
+        def address():
+            printed = (folder / "litellm.txt").read_text(errors="replace")
+            assert process.poll() is None, printed
+            return re.search(r"running on (http://127\.0\.0\.1:\d+)\D", printed)
 
         try:
-            eventually(is_up, seconds=240)
+            url = eventually(address, seconds=240)[1]
             key = config["general_settings"]["master_key"]
-            yield openai.OpenAI(base_url=f"http://127.0.0.1:{port}", api_key=key, max_retries=0)
+            yield openai.OpenAI(base_url=url, api_key=key, max_retries=0)
         finally:
             process.kill()
 

@@ -112,23 +112,24 @@ async def test_the_everything_server_on_stdio(tmp_path):
 
 
 async def test_the_everything_server_over_http(tmp_path):
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    # It takes no address to listen on, and its tools must not be open to the network.
+    # Its tools must not be open to the network, but it takes no address, and prints no port but PORT.
     loopback_only = tmp_path / "loopback.cjs"
     loopback_only.write_text(
         "const { prototype } = require('net').Server, { listen } = prototype;\n"
-        "prototype.listen = function (port, done) { return listen.call(this, port, '127.0.0.1', done); };"
+        "prototype.listen = function () {\n"
+        "  return listen.call(this, 0, '127.0.0.1', () => console.error(`port=${this.address().port}`));\n"
+        "};"
     )
     node, script = real_server("server-everything")
     server = await asyncio.create_subprocess_exec(
         *(shutil.which(node), "--require", loopback_only, script, "streamableHttp"),
-        env={"PORT": str(port)},
+        env={},
         stdout=subprocess.DEVNULL,
         stderr=subprocess.PIPE,
     )
     try:
-        await asyncio.wait_for(server.stderr.readuntil(b"listening"), 60)
+        await asyncio.wait_for(server.stderr.readuntil(b"port="), 60)
+        port = int(await server.stderr.readline())
         async with proxy(tmp_path, "--url", f"http://127.0.0.1:{port}/mcp") as client:
             await use_everything(client)
             server.kill()
