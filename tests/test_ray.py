@@ -127,6 +127,14 @@ async def test_a_job_that_is_cancelled_with_a_call_in_flight_raises_no_alarm(jud
     assert "ray.kill" not in capsys.readouterr().out
 
 
+def test_a_cluster_makes_no_more_calls_than_one_process(judge, tmp_path):
+    rows = [*ROWS, {"messages": TURNS}]
+    judge_file(judge.build, rows, tmp_path / "alone.jsonl")
+    calls = len(judge.requests)
+    judge_file(judge.build, rows, tmp_path / "ray.jsonl", ray="local", workers=2)
+    assert len(judge.requests) == 2 * calls > 0
+
+
 def test_a_killed_worker_loses_no_row_and_one_cap_holds(judge, tmp_path):
     judge_file(judge.build, ROWS, tmp_path / "alone.jsonl")
     judge.requests.clear()
