@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from remand.case import Case
-from remand.chain.sources import Work, grounding_checks, is_model_message, passages
+from remand.chain.sources import Work, is_model_message, passages
 from remand.checks.base import Check
-from remand.checks.criteria import Criterion, Grounded
+from remand.checks.criteria import Criterion, Grounded, grounding_checks
 from remand.errors import CaseError, JudgeError
 from remand.flow.checker import Checker
 from remand.flow.functions import case_of

@@ -8,8 +8,9 @@ from typing import Any
 
 from remand.case import Case
 from remand.chain.blame import Search
-from remand.chain.sources import Work, grounding_checks
+from remand.chain.sources import Work
 from remand.chain.steps import ChainRun, Settings, StepRun
+from remand.checks.criteria import grounding_checks
 from remand.flow.actions import Fallback, Restart, Rewind
 from remand.flow.draft import Draft
 from remand.flow.flow import Flow

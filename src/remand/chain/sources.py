@@ -8,8 +8,6 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from remand.case import Case
-from remand.checks.base import Check
-from remand.checks.criteria import Grounded
 from remand.image import Image
 from remand.values import as_passage, items
 
@@ -76,11 +74,6 @@ def kind_of(declared: bool | None, *, has_context: bool, is_models: bool, takes_
     if has_context or is_models:
         return "claim"
     return "assumed" if takes_outputs else "source"
-
-
-def grounding_checks(checks: Iterable[Check]) -> list[Check]:
-    """Those that hold an output against its sources."""
-    return [check for check in checks if isinstance(check, Grounded) and "output" in check.parts]
 
 
 def is_model_message(value: Any, depth: int = 0) -> bool:

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any, ClassVar
 
 from remand.case import Case, Part
-from remand.checks.base import Question, brief
+from remand.checks.base import Check, Question, brief
 from remand.errors import ConfigError
 from remand.image import Image
 from remand.messages import Aside
@@ -263,3 +263,13 @@ class Correct(BuiltIn):
         if case.reference and case.reference.strip():
             return None
         return "There is no `reference` to compare the output with."
+
+
+def grounding_checks(checks: Iterable[Check]) -> list[Check]:
+    """Those that hold an output against its sources."""
+    return [check for check in checks if isinstance(check, Grounded) and "output" in check.parts]
+
+
+def need_lookup(checks: Iterable[Check]) -> bool:
+    """Whether any of them looks amounts and identifiers up in the evidence."""
+    return any(isinstance(check, Grounded | Requested) for check in checks)

@@ -69,9 +69,9 @@ def is_idle() -> bool:
 
 def run_while_idle(run: Pass, items: Sequence[Any]) -> None:
     """Run each item by itself, without waiting for it. What is left when a caller comes is dropped."""
-    nobody = Caller()
-    jobs = [_Job(math.inf, next(_numbers), run, item, BATCH, False, Future(), nobody) for item in items]
-    _worker.value.add_if_idle(jobs, nobody)
+    caller = Caller()
+    jobs = [_Job(math.inf, next(_numbers), run, item, BATCH, False, Future(), caller) for item in items]
+    _worker.value.add_if_idle(jobs, caller)
 
 
 class _Worker:
@@ -81,7 +81,7 @@ class _Worker:
         self._changed = threading.Condition()
         self._closed = False
         self._waiting: set[Caller] = set()
-        self._nobody = Caller()  # stands for the caller of the work that is done while idle
+        self._idle_caller = Caller()  # owns the work that is done while idle, which is dropped when it leaves
 
     @property
     def is_idle(self) -> bool:
@@ -90,15 +90,15 @@ class _Worker:
     def arrive(self, caller: Caller) -> None:
         with self._changed:
             self._waiting.add(caller)
-            self._nobody.left = True
+            self._idle_caller.left = True
 
     def depart(self, caller: Caller) -> None:
         self._waiting.discard(caller)
 
-    def add_if_idle(self, jobs: list[_Job], nobody: Caller) -> None:
+    def add_if_idle(self, jobs: list[_Job], caller: Caller) -> None:
         with self._changed:
             if self.is_idle:
-                self._nobody = nobody
+                self._idle_caller = caller
                 self.add(jobs)
 
     def add(self, jobs: list[_Job]) -> None:

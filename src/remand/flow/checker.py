@@ -130,8 +130,6 @@ class Checker:
 
     @cached_property
     def judges_that_read_ahead(self) -> list[ReadsAhead]:
-        if not any(isinstance(check, Grounded) and "output" in check.parts for check in self.checks):
-            return []
         return [judge for judge in judges.members(self.judge) if isinstance(judge, ReadsAhead)]
 
     def read_ahead(self, evidence: Case, masking: Masking) -> None:

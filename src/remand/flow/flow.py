@@ -11,6 +11,7 @@ from typing import Any, Self
 
 from remand.case import Case
 from remand.checks.base import Check, RuleCheck
+from remand.checks.criteria import grounding_checks
 from remand.errors import CaseError
 from remand.flow.acting import Acting, NoNewOutput, Produce
 from remand.flow.actions import Action, reads_reasons, require_log
@@ -242,7 +243,7 @@ class Flow:
 
     def _read_ahead(self) -> None:
         checker = self._judging.checker
-        if checker.judges_that_read_ahead and any("output" in check.parts for check in self.checks):
+        if checker.judges_that_read_ahead and grounding_checks(self.checks):
             with contextlib.suppress(CaseError):  # what can't be read is reported when it is judged
                 evidence = self._step.with_sources(self.evidence) if self._step else self.evidence
                 checker.read_ahead(evidence, self.masking)

@@ -12,7 +12,7 @@ from typing import Any
 from remand.budget import Budget
 from remand.case import Case
 from remand.checks.base import Question
-from remand.checks.criteria import BuiltIn, Grounded, Requested
+from remand.checks.criteria import BuiltIn, Grounded, Requested, need_lookup
 from remand.errors import ConfigError, JudgeError
 from remand.judges.evidence import units
 from remand.judges.evidence.confirmed import DIFFERS
@@ -72,7 +72,7 @@ class LLMJudge:
 
     def warm(self, checks: Sequence[Question]) -> None:
         self.model.warm()
-        if _need_lookup(checks):
+        if need_lookup(checks):
             units.warm()
 
     async def judge(self, case: Case, checks: Sequence[Question], budget: Budget) -> list[Finding]:
@@ -93,13 +93,9 @@ class LLMJudge:
 
     async def _scorer(self, case: Case, checks: Sequence[Question], budget: Budget) -> _Scorer:
         notes = Notes(case)
-        if _need_lookup(checks):
+        if need_lookup(checks):
             await loop.in_thread(notes.prepare, checks)  # a large case would hold up the event loop
         return _Scorer(self.model, self._max_tokens, self._temperature, notes, budget)
-
-
-def _need_lookup(checks: Sequence[Question]) -> bool:
-    return any(isinstance(check, Grounded | Requested) for check in checks)
 
 
 @dataclass(slots=True)

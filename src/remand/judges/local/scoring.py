@@ -17,6 +17,7 @@ from remand.checks.criteria import (
     OnTopic,
     Relevant,
     Requested,
+    need_lookup,
 )
 from remand.embedded.weights import CHAT, EMBEDDER, download, load, load_chat
 from remand.errors import JudgeError
@@ -72,7 +73,7 @@ def warm(model: str | None, checks: Sequence[Question], models: Models) -> None:
     if not model:
         models.read([""])  # the layers are quantized on first use
     language.identifier()
-    if any(isinstance(check, Grounded | Requested) for check in checks):
+    if need_lookup(checks):
         units.warm()
 
 
